@@ -1,0 +1,12 @@
+"""The Python entry point."""
+
+from pyspark.sql import DataFrame
+
+from conformal_spark.core.calibration import Calibration
+from conformal_spark.io.models import load_models
+from conformal_spark.spec import Spec
+
+
+def calibrate(frame: DataFrame, spec: Spec) -> Calibration:
+    """Compute exact thresholds, now, from labelled rows that the model was not fitted on."""
+    return Calibration.fit(frame, spec, load_models(frame.sparkSession, spec))

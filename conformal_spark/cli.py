@@ -1,0 +1,114 @@
+"""The command line: arguments in, summaries and an exit code out."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from conformal_spark.config import MAX_CONFIG_BYTES, parse_config
+from conformal_spark.errors import ConformalError, executor_errors
+from conformal_spark.io.files import read_file
+from conformal_spark.io.session import start_session
+from conformal_spark.io.spark_errors import explained
+from conformal_spark.tasks.compare import compare_methods
+from conformal_spark.tasks.demo import demo
+from conformal_spark.tasks.job import Job
+from conformal_spark.tasks.progress import progress, say
+from conformal_spark.tasks.report import report
+from conformal_spark.tasks.run import configured_steps, run_steps
+from conformal_spark.version import VERSION
+
+DONE, BAD_INPUT, GATE_FAILED = 0, 2, 3
+_COMMANDS = {
+    "calibrate": "compute and store thresholds",
+    "score": "write an interval for every row",
+    "evaluate": "measure coverage per segment; exit 3 if the gate fails",
+    "run": "those of calibrate, score and evaluate whose inputs are configured",
+    "train": "fit the configured models that do not exist yet",
+    "compare": "try every method that the columns allow, side by side",
+    "report": "write an evaluated run as one HTML file",
+}
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "conformal-spark", description="Exact per-group conformal prediction intervals on Spark."
+    )
+    parser.add_argument("--version", action="version", version=VERSION)
+    parser.set_defaults(calibration=None)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, purpose in _COMMANDS.items():
+        add = commands.add_parser(name, help=purpose, description=purpose).add_argument
+        add("--config", required=True, metavar="FILE", help="the YAML settings")
+        default = "the newest evaluated run" if name == "report" else "the UTC time"
+        add("--run-id", metavar="ID", help=f"default: {default}")
+        add("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="override")
+        if name in ("score", "evaluate"):
+            add("--calibration", metavar="RUN_ID", help="default: the newest up to this run id")
+        if name == "train":
+            add("--overwrite", action="store_true", help="also replace existing model files")
+        if name == "report":
+            add("--html", required=True, metavar="FILE", help="where to write the page")
+    shown = commands.add_parser("demo", help="run the whole job on generated patients")
+    shown.add_argument("--folder", default="demo", help="where to write (default: demo)")
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        with executor_errors():
+            return _execute(options)
+    except Exception as error:
+        known = error if isinstance(error, ConformalError) else explained(error)
+        if known is None:
+            raise
+        say(f"conformal-spark: {known}")
+        return BAD_INPUT
+
+
+def _execute(options: argparse.Namespace) -> int:
+    if options.command == "demo":
+        for summary in demo(start_session({}), options.folder):
+            _show(summary)
+        return DONE
+    job = _job(options)
+    passed = True
+    if options.command in ("train", "compare", "report"):
+        with progress(job.spark, options.command):
+            _run_tool(job, options)
+    else:
+        steps = configured_steps(job.config) if options.command == "run" else [options.command]
+        passed = run_steps(job, steps, options.calibration)
+    for summary in job.summaries:
+        _show(summary)
+    return DONE if passed else GATE_FAILED
+
+
+def _run_tool(job: Job, options: argparse.Namespace) -> None:
+    if options.command == "train":
+        from conformal_spark.tasks.train import train  # scikit-learn is slow to import.
+
+        train(job, options.overwrite)
+    elif options.command == "compare":
+        compare_methods(job)
+    else:
+        report(job, options.run_id, options.html)
+
+
+def _job(options: argparse.Namespace) -> Job:
+    content = read_file(options.config, lambda: start_session({}), MAX_CONFIG_BYTES)
+    if content is None:
+        raise ConformalError(
+            f"The config {options.config} does not exist. Correct the path; "
+            "with spark-submit, ship the file with --files."
+        )
+    config = parse_config(content, options.config, options.set)
+    tables = [source.table for _, source in config.inputs if source]
+    uses_catalog = any(tables) or bool(config.output and config.output.database)
+    return Job(start_session(config.spark, uses_catalog), config, options.run_id)
+
+
+def _show(summary: str) -> None:
+    # A scheduler's stdout may be ASCII, and a group's name must not crash a finished job.
+    encoding = sys.stdout.encoding or "utf-8"
+    print(summary.encode(encoding, "backslashreplace").decode(encoding), end="\n\n", flush=True)

@@ -1,0 +1,114 @@
+"""A calibration: a spec and its thresholds, ready to score and evaluate."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from conformal_spark.core import columns
+from conformal_spark.core.coverage import segment_counts
+from conformal_spark.core.diagnostics import WidthChecks, check_widths
+from conformal_spark.core.discovery import discover
+from conformal_spark.core.fitting import essentials, fit_thresholds
+from conformal_spark.core.intervals import output_names, with_intervals
+from conformal_spark.core.model import Model
+from conformal_spark.core.thresholds import Thresholds
+from conformal_spark.core.verdicts import DEFAULT_TOLERANCE, coverage_table
+from conformal_spark.errors import ConformalError, executor_errors
+from conformal_spark.spec import Spec
+
+# With the roles and the derived groups, these settings decide the thresholds and their meaning.
+DEFINING = (
+    *("label", "method", "alpha", "group_by", "also_protect", "tails", "delta", "bounds"),
+    *("small_groups", "min_group_size"),
+)
+
+
+@dataclass(frozen=True)
+class Calibration:
+    spec: Spec
+    id: str
+    key_kinds: Mapping[str, str]
+    stored: Thresholds = field(repr=False)
+    models: Mapping[str, Model] = field(repr=False)
+    widths: WidthChecks = field(default=WidthChecks())
+
+    @classmethod
+    def fit(
+        cls, frame: DataFrame, spec: Spec, models: Mapping[str, Model], cache: bool = False
+    ) -> Self:
+        """`cache` keeps the needed columns between reads, for a source that is slow to read."""
+        kinds = columns.group_kinds(frame, spec)
+        rows = essentials(columns.with_derived(frame, spec, spec.interval_inputs), spec, models)
+        if cached := cache or bool(models):
+            rows = rows.persist()
+        try:
+            with executor_errors():
+                if cached:
+                    rows.count()  # in parallel, before the probe reads from a single task
+                thresholds = fit_thresholds(rows, spec)
+                widths = check_widths(rows, spec, thresholds)
+        finally:
+            if cached:
+                rows.unpersist()
+        # The id names the content, so that a retry writes the very same rows.
+        identity: list[Any] = [spec.defining_derive, *(getattr(spec, name) for name in DEFINING)]
+        identity += [models[r].sha256 if r in models else s for r, s in spec.roles.items()]
+        digest = hashlib.sha256(json.dumps([*identity, kinds, thresholds.digest]).encode())
+        return cls(spec, digest.hexdigest()[:12], kinds, thresholds, models, widths)
+
+    @property
+    def thresholds(self) -> DataFrame:
+        """One row per grouping, group, alpha and side."""
+        return self.stored.published(self.id)
+
+    def transform(self, frame: DataFrame) -> DataFrame:
+        """Every row once, with its intervals. Lazy; unusable rows are marked `invalid_input`."""
+        names = self.spec.keep
+        frame = self._prepared(frame, names or ())
+        carried = frame.columns if names is None else names
+        scored = self._issue(frame, carried, also_added=["calibration_id"])
+        return scored.withColumn("calibration_id", F.lit(self.id))
+
+    def evaluate(self, frame: DataFrame, tolerance: float = DEFAULT_TOLERANCE) -> DataFrame:
+        """The coverage table of labelled rows that played no part in training or calibration."""
+        return self.coverage_of(self.issue_for_audit(frame), tolerance)
+
+    def discover(self, frame: DataFrame, tolerance: float = DEFAULT_TOLERANCE) -> DataFrame:
+        """Under-covered slices of the spec's `discover` columns: measured, not guaranteed."""
+        return self.discoveries_of(self.issue_for_audit(frame), tolerance)
+
+    def issue_for_audit(self, frame: DataFrame) -> DataFrame:
+        """Intervals beside only the columns that an audit reads."""
+        audited = [*self.spec.key_columns, *self.spec.discover]
+        return self._issue(self._prepared(frame, audited), [self.spec.label, *audited])
+
+    def coverage_of(self, issued: DataFrame, tolerance: float) -> DataFrame:
+        with executor_errors():
+            counts = segment_counts(issued, self.spec, self.stored, self.spec.reported)
+            return coverage_table(counts, self.spec, self.id, tolerance)
+
+    def discoveries_of(self, issued: DataFrame, tolerance: float) -> DataFrame:
+        if not self.spec.discover:
+            raise ConformalError("There are no columns to search. List them under `discover`.")
+        with executor_errors():
+            found = discover(issued, self.spec, self.stored, tolerance)
+        return found.select(F.lit(self.id).alias("calibration_id"), "*")
+
+    def _prepared(self, frame: DataFrame, needed: Iterable[str]) -> DataFrame:
+        frame = columns.with_derived(frame, self.spec, [*self.spec.interval_inputs, *needed])
+        columns.check_key_kinds(frame, self.key_kinds, "the calibration")
+        return frame
+
+    def _issue(
+        self, frame: DataFrame, names: Iterable[str], also_added: Iterable[str] = ()
+    ) -> DataFrame:
+        distinct = {columns.folded(name): name for name in names}.values()
+        carried = [columns.column(frame, name) for name in distinct]
+        added = [*output_names(self.spec, self.models), *also_added]
+        columns.refuse_existing(frame.select(*carried), added)
+        return with_intervals(frame, carried, self.spec, self.stored, self.models)

@@ -1,0 +1,95 @@
+"""Every method that the columns allow, marginal and Mondrian, on the same rows."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from conformal_spark.core import columns
+from conformal_spark.core.calibration import Calibration
+from conformal_spark.core.fitting import band_of, essentials
+from conformal_spark.core.frames import sql_double
+from conformal_spark.core.model import Model
+from conformal_spark.core.thresholds import Thresholds
+from conformal_spark.core.udf import run_in_pandas
+from conformal_spark.spec import METHOD_ROLES, ROLES, Spec
+
+
+class Variant(NamedTuple):
+    method: str
+    thresholds: str
+    coverage: DataFrame
+
+
+def allowed_methods(spec: Spec) -> list[str]:
+    return [m for m, roles in METHOD_ROLES.items() if all(getattr(spec, role) for role in roles)]
+
+
+def compare(
+    calibration_rows: DataFrame,
+    evaluation_rows: DataFrame,
+    spec: Spec,
+    models: Mapping[str, Model],
+    tolerance: float,
+) -> Iterator[Variant]:
+    """Uses the first alpha. Without `group_by`, Mondrian groups by the first of `segments`."""
+    methods = allowed_methods(spec)
+    roles = [role for role in ROLES if any(role in METHOD_ROLES[method] for method in methods)]
+    groups = spec.group_by or next(iter([*spec.also_protect, *spec.segments]), ())
+    base = spec.replace(
+        **dict.fromkeys(ROLES) | {role: f"__{role}" for role in roles},
+        alpha=spec.alphas[0],
+        segments=spec.reported[1:][:64],
+        derive={},
+        discover=(),
+        engine="auto",
+    )
+    fit_on = _with_roles(calibration_rows, spec, roles, models, [*spec.group_columns, *groups])
+    judge_on = _with_roles(evaluation_rows, spec, roles, models, list(spec.key_columns))
+    for method in methods:
+        marginal = Calibration.fit(
+            fit_on, base.replace(method=method, group_by=(), also_protect=()), {}
+        )
+        yield Variant(method, "marginal", marginal.evaluate(judge_on, tolerance))
+        if not groups:
+            continue
+        mondrian = Calibration.fit(fit_on, base.replace(method=method, group_by=groups), {})
+        yield Variant(method, f"by {', '.join(groups)}", mondrian.evaluate(judge_on, tolerance))
+        if method == methods[0] and (reflex := _lowered_alpha(marginal, mondrian, fit_on)):
+            widened, alpha = reflex
+            name = f"marginal, alpha lowered to {alpha:.2g}"
+            yield Variant(method, name, widened.evaluate(judge_on, tolerance))
+
+
+def _with_roles(
+    frame: DataFrame, spec: Spec, roles: list[str], models: Mapping[str, Model], keys: list[str]
+) -> DataFrame:
+    """Store every role as a column, so that each model runs once for all variants."""
+    frame = columns.with_derived(frame, spec, [*spec.interval_inputs, *keys])
+    values = {r: columns.number(frame, getattr(spec, r)) for r in roles if r not in models}
+    if models:
+        frame, outputs = run_in_pandas(frame, models, {})
+        values |= outputs
+    carried = {columns.folded(name): columns.column(frame, name) for name in [spec.label, *keys]}
+    narrow = frame.select(*carried.values(), *(v.alias(f"__{r}") for r, v in values.items()))
+    return narrow.localCheckpoint() if models else narrow
+
+
+def _lowered_alpha(
+    marginal: Calibration, mondrian: Calibration, rows: DataFrame
+) -> tuple[Calibration, float] | None:
+    """One threshold for all, as high as the neediest group's; and the alpha that it amounts to."""
+    spec, band = marginal.spec, band_of(marginal.spec)
+    finite = mondrian.stored.table.where("status IN ('ok', 'pool') AND rank IS NOT NULL")
+    highest = {row[0]: row[1] for row in finite.groupBy("side").max("threshold").collect()}
+    if not highest:
+        return None
+    usable = essentials(rows, spec, {}).where(band.usable(F.col("y")))
+    below = [F.count_if(band.score(F.col("y"), side) < q) for side, q in highest.items()]
+    n, *counts = usable.agg(F.count("*"), *below).collect()[0]
+    # The rank stays, so that the verdicts still judge coverage against the alpha that was asked.
+    by_side = " ".join(f"WHEN '{side}' THEN {sql_double(q)}" for side, q in highest.items())
+    table = marginal.stored.table.withColumn("threshold", F.expr(f"CASE side {by_side} END"))
+    return replace(marginal, stored=Thresholds.of(table)), sum(n - k for k in counts) / (n + 1)

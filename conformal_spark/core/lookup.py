@@ -1,0 +1,104 @@
+"""Join each row to the thresholds of its groups."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from conformal_spark.core import columns
+from conformal_spark.core.frames import as_lookup, sql_double, sql_name, sql_text
+from conformal_spark.core.thresholds import Thresholds
+from conformal_spark.spec import Grouping, Spec, grouping_name
+
+# A row in several groups takes the highest state, as it takes the highest threshold.
+STATES = ("ok", "pooled", "small_group", "unseen_group")
+
+
+@dataclass(frozen=True)
+class Level:
+    """SQL for a row's thresholds by side, and for its index into STATES, at one alpha."""
+
+    thresholds: dict[str, str]
+    state: str
+
+
+def attach_thresholds(
+    frame: DataFrame,
+    spec: Spec,
+    thresholds: Thresholds,
+    groupings: Sequence[Grouping],
+    renamed: Mapping[str, str] | None = None,
+) -> tuple[DataFrame, list[Level]]:
+    """The frame with hidden lookup columns, and one Level for each alpha."""
+    prefixes = {grouping: f"__g{index}" for index, grouping in enumerate(groupings)}
+    for grouping in filter(None, groupings):
+        names = [(renamed or {}).get(name, name) for name in grouping]
+        frame = _join(frame, names, spec, thresholds, grouping, prefixes[grouping])
+
+    levels = []
+    for level, alpha in enumerate(spec.alphas):
+        by_side: dict[str, list[str]] = {side: [] for side in spec.sides}
+        states = []
+        for grouping, prefix in prefixes.items():
+            for side in spec.sides:
+                shared = thresholds.shared(grouping, alpha, side)
+                value = shared.shared_threshold if shared else None
+                # `greatest` skips nulls, so an unseen group must be given its threshold first.
+                default = sql_double(math.inf if value is None else value)
+                own = f"coalesce({prefix}_{side}{level}, {default})"
+                by_side[side].append(own if grouping else default)
+            if grouping:
+                unseen = STATES.index("pooled" if shared else "unseen_group")
+                states.append(f"coalesce({prefix}_state{level}, {unseen})")
+            else:
+                states.append(str(STATES.index("ok" if shared else "small_group")))
+        levels.append(Level({s: _greatest(q) for s, q in by_side.items()}, _greatest(states)))
+    return frame, levels
+
+
+def _greatest(expressions: Sequence[str]) -> str:
+    return expressions[0] if len(expressions) == 1 else f"greatest({', '.join(expressions)})"
+
+
+def _join(
+    frame: DataFrame,
+    names: Sequence[str],
+    spec: Spec,
+    thresholds: Thresholds,
+    grouping: Grouping,
+    prefix: str,
+) -> DataFrame:
+    # Keys are stored as text. Casting them back, not the rows forward, keeps the join cheap.
+    conditions = [f"grouping = {sql_text(grouping_name(grouping))}", "status != 'pool'"]
+    keys, matches = [], []
+    tallies = thresholds.tallies_of(grouping)
+    equals = "<=>" if any(tally.has_null_key for tally in tallies) else "="
+    for index, (stored, name) in enumerate(zip(grouping, names, strict=True)):
+        field, text = columns.field(frame, name), f"group_key[{sql_text(stored)}]"
+        own, typed = sql_name(field.name), f"try_cast({text} AS {field.dataType.simpleString()})"
+        if columns.key_kind(frame, name) == "string":
+            own, typed = f"cast({own} AS string)", text
+        else:
+            # A stored integer too wide for this column must not turn into the null group.
+            conditions.append(f"({text} IS NULL OR {typed} IS NOT NULL)")
+        keys.append(F.expr(f"{typed} AS {prefix}_key{index}"))
+        matches.append(f"{own} {equals} {prefix}_key{index}")
+
+    state = "CASE status " + " ".join(f"WHEN '{s}' THEN {i}" for i, s in enumerate(STATES)) + " END"
+    values = {}
+    for level, alpha in enumerate(spec.alphas):
+        at_level = f"alpha = {sql_double(alpha)}"
+        values[f"{prefix}_state{level}"] = f"if({at_level}, {state}, NULL)"
+        for side in spec.sides:
+            values[f"{prefix}_{side}{level}"] = (
+                f"if({at_level} AND side = '{side}', threshold, NULL)"
+            )
+    rows = thresholds.table.where(" AND ".join(conditions))
+    if len(spec.alphas) == len(spec.sides) == 1:
+        wide = rows.select(*keys, *(F.expr(f"{sql} AS {name}") for name, sql in values.items()))
+    else:
+        wide = rows.groupBy(*keys).agg(*(F.expr(f"max({sql}) AS {n}") for n, sql in values.items()))
+    groups = sum(tally.groups for tally in tallies)
+    return frame.join(as_lookup(wide, groups), F.expr(" AND ".join(matches)), "left")

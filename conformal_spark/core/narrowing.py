@@ -1,0 +1,166 @@
+"""The k-th score of a large group, shuffling only a sliver of it.
+
+Count rows per bucket of the score, and find the bucket that holds rank k: the target. Split a
+crowded target again. Then read only the targets' rows, and sort them. Each read of a target must
+match the count and checksum of the one before, so an answer is exact for the first read or fails.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from conformal_spark.core.frames import INFINITY, as_lookup, fail, materialise, sql_double
+from conformal_spark.core.ranking import with_ranks
+from conformal_spark.stats.ranks import RankRule
+
+INPUT_CHANGED = (
+    "The input changed between two reads, so no threshold was computed. Calibrate on a "
+    "snapshot, or write the input to a table first if it has a random or time-dependent part."
+)
+# The shift keeps the sum of 10^13 hashes inside a long.
+_CHECKSUM = "sum(shiftright(hash(score), 12))"
+_CELL = ("count(*) AS size", "min(score) AS lo", "max(score) AS hi", f"{_CHECKSUM} AS checksum")
+_TARGET = ("level", "n", "n_excluded", "rank", "offset", "size", "lo", "hi", "checksum")
+_UNSETTLED = "rank <= n AND lo < hi"
+# Equal steps where the ends are alike, else steps of 3%: any target is settled in a few rounds.
+_FINER_BUCKET = """
+    CASE WHEN (lo > 0 AND hi / 4 <= lo) OR (hi < 0 AND lo / 4 >= hi)
+         THEN floor((score - lo) / (hi - lo) * 4096)
+         WHEN score = 0 THEN 0
+         ELSE floor(signum(score) * (least(ln(abs(score)), 720) + 750) * 32) END"""
+_MOST_FILTER_RANGES = 8
+_MOST_TARGETS_TO_FILTER = 20_000
+
+
+class Ruler(NamedTuple):
+    """The first buckets: finest at `centre`, and ever wider away from it."""
+
+    centre: float
+    spread: float
+    groups: int
+
+    def bucket(self) -> str:
+        # Spark's fast hash map holds 65,536 cells. Every operation here is monotone in floats.
+        steps = float(min(max(65_536 // max(self.groups, 1), 16), 512))
+        distance = f"((score - {sql_double(self.centre)}) * {sql_double(1 / self.spread)})"
+        return f"int(signum({distance}) * ({steps}D - {steps}D / (1D + abs({distance}))))"
+
+
+def same_keys(keys: Sequence[str]) -> Column:
+    return F.expr(" AND ".join(f"{key} <=> wanted_{key}" for key in keys) or "true")
+
+
+def narrow_and_sort(
+    scores: DataFrame,
+    large: DataFrame,
+    keys: Sequence[str],
+    rules: Sequence[RankRule],
+    ruler: Ruler,
+    sort_rows: int,
+) -> DataFrame:
+    """Order statistics of the groups in `large`, a subset of the groups in `scores`."""
+    targets, count = _numbered(_first_targets(large, keys, rules, ruler), keys)
+    crowded = f"{_UNSETTLED} AND size > {sort_rows}"
+    while not targets.where(crowded).isEmpty():
+        finer = _split(scores, targets.where(crowded), keys, count)
+        settled = targets.where(f"NOT ({crowded})").select(*keys, *_TARGET)
+        targets, count = _numbered(settled.unionByName(finer.select(*keys, *_TARGET)), keys)
+
+    slivers = (
+        _rows_in(scores, targets.where(_UNSETTLED), keys, count)
+        .groupBy("target")
+        .agg(F.expr("sort_array(collect_list(score)) AS sorted"), F.expr(f"{_CHECKSUM} AS seen"))
+    )
+    threshold = (
+        F.when(F.expr("rank > n"), F.expr(INFINITY))
+        .when(F.expr("lo = hi"), F.col("lo"))
+        .when(F.expr("size(sorted) = size AND seen = checksum"), F.expr("sorted[int(offset - 1)]"))
+        .otherwise(fail(INPUT_CHANGED))
+    )
+    return targets.join(slivers.hint("merge"), "target", "left").select(
+        *keys, "level", "n", "n_excluded", "rank", threshold.alias("threshold")
+    )
+
+
+def _numbered(targets: DataFrame, keys: Sequence[str]) -> tuple[DataFrame, int]:
+    return materialise(targets.selectExpr(*keys, *_TARGET, "monotonically_increasing_id() target"))
+
+
+def _first_targets(
+    scores: DataFrame, keys: Sequence[str], rules: Sequence[RankRule], ruler: Ruler
+) -> DataFrame:
+    group = f"PARTITION BY {', '.join(keys) or 'true'}"
+    cells = (
+        scores.groupBy(*keys, F.expr(f"{ruler.bucket()} AS bucket"))
+        .agg(*map(F.expr, _CELL))
+        .selectExpr(
+            "*",
+            f"sum(if(bucket IS NULL, 0, size)) OVER ({group}) AS n",
+            f"sum(if(bucket IS NULL, size, 0)) OVER ({group}) AS n_excluded",
+            f"{_rows_before(group)} AS before",
+        )
+    )
+    # A group without a finite threshold is represented by its first cell.
+    return (
+        with_ranks(cells, rules)
+        .selectExpr("*", "rank - before AS offset")
+        .where("if(rank > n, before = 0, offset BETWEEN 1 AND size)")
+    )
+
+
+def _rows_before(partition: str) -> str:
+    frame = "ORDER BY bucket NULLS LAST ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW"
+    return f"sum(size) OVER ({partition} {frame}) - size"
+
+
+def _split(scores: DataFrame, targets: DataFrame, keys: Sequence[str], count: int) -> DataFrame:
+    cells = (
+        _rows_in(scores, targets, keys, count)
+        .groupBy("target", F.expr(f"{_FINER_BUCKET} AS bucket"))
+        .agg(*map(F.expr, _CELL))
+        .selectExpr(
+            "*",
+            f"{_rows_before('PARTITION BY target')} AS before",
+            "struct(sum(size) OVER (PARTITION BY target) AS size,"
+            " sum(checksum) OVER (PARTITION BY target) AS checksum) AS seen",
+        )
+    )
+    parents = targets.selectExpr(
+        *keys, *_TARGET[:4], "target", "offset AS wanted", "struct(size, checksum) AS expected"
+    )
+    offset = F.when(F.expr("seen = expected"), F.expr("wanted - before")).otherwise(
+        fail(INPUT_CHANGED)
+    )
+    return (
+        parents.join(cells.hint("merge"), "target", "left")
+        .withColumn("offset", offset)
+        .where("offset BETWEEN 1 AND size OR size IS NULL")
+    )
+
+
+def _rows_in(scores: DataFrame, targets: DataFrame, keys: Sequence[str], count: int) -> DataFrame:
+    if count <= _MOST_TARGETS_TO_FILTER:
+        # Two comparisons cost far less than a join, and discard most rows.
+        ranges = _merged([(row.lo, row.hi) for row in targets.select("lo", "hi").collect()])
+        tests = [f"score BETWEEN {sql_double(lo)} AND {sql_double(hi)}" for lo, hi in ranges]
+        scores = scores.where(f"array_contains(array({', '.join(tests) or 'false'}), true)")
+    wanted = targets.selectExpr(*(f"{key} AS wanted_{key}" for key in keys), "target", "lo", "hi")
+    inside = same_keys(keys) & F.expr("score >= lo AND score <= hi")
+    return scores.join(as_lookup(wanted, count), inside, "inner")
+
+
+def _merged(ranges: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    """A few ranges that cover the given ones, keeping the widest gaps open."""
+    if not ranges:
+        return []
+    ranges = sorted(ranges)
+    reach, gaps = ranges[0][1], []
+    for lo, hi in ranges:
+        if lo > reach:
+            gaps.append((reach, lo))
+        reach = max(reach, hi)
+    kept = sorted(sorted(gaps, key=lambda gap: gap[0] - gap[1])[: _MOST_FILTER_RANGES - 1])
+    edges = [ranges[0][0], *(edge for gap in kept for edge in gap), reach]
+    return list(zip(edges[::2], edges[1::2], strict=True))

@@ -1,0 +1,1 @@
+"""Sessions, sources, model files and output tables."""

@@ -1,0 +1,133 @@
+"""Load models from joblib files, skops files and MLflow."""
+
+import importlib
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import yaml
+from pyspark.sql import SparkSession
+
+from conformal_spark.core.model import Model
+from conformal_spark.errors import ConformalError, first_line, listed
+from conformal_spark.io.files import read_file
+from conformal_spark.spec import ModelRef, Spec
+
+MAX_MODEL_BYTES = 2**30
+MLFLOW_SCHEMES = ("models:/", "runs:/")
+
+
+def load_models(spark: SparkSession, spec: Spec) -> dict[str, Model]:
+    """The models among the method's roles."""
+    return {
+        role: load_model(spark, source, spec)
+        for role, source in spec.roles.items()
+        if isinstance(source, ModelRef)
+    }
+
+
+def model_exists(spark: SparkSession, reference: ModelRef) -> bool:
+    path = reference.model
+    return path.startswith(MLFLOW_SCHEMES) or _read(spark, path) is not None
+
+
+def load_model(spark: SparkSession, reference: ModelRef, spec: Spec) -> Model:
+    path = reference.model
+    if path.startswith(MLFLOW_SCHEMES):
+        model = _from_mlflow(path)
+    elif (payload := _read(spark, path)) is not None:
+        model = Model(path, payload, is_skops=path.lower().endswith(".skops"))
+    else:
+        raise ConformalError(
+            f"The model file {path} does not exist. Correct the path, or create the model "
+            "with `conformal-spark train`."
+        )
+    if model.is_skops:
+        require_extra("skops")
+    model = replace(model, trusted=(*model.trusted, *reference.trusted))
+    try:
+        estimator = model.estimator()
+    except Exception as error:
+        remedy = (
+            "List the types that you trust under the model's `trusted`."
+            if "Untrusted" in type(error).__name__
+            else "Save it with joblib.dump, under the library versions that are installed here."
+        )
+        raise ConformalError(
+            f"Cannot load the model {path}: {first_line(error)}. {remedy}"
+        ) from None
+    if not hasattr(estimator, "predict") or hasattr(estimator, "classes_"):
+        raise ConformalError(f"{path} holds a {type(estimator).__name__}. Give a fitted regressor.")
+    fitted_on = tuple(map(str, getattr(estimator, "feature_names_in_", ())))
+    return replace(model, features=_features(reference, fitted_on, spec))
+
+
+def _read(spark: SparkSession, path: str) -> bytes | None:
+    return read_file(path, lambda: spark, MAX_MODEL_BYTES)
+
+
+def _features(reference: ModelRef, fitted_on: tuple[str, ...], spec: Spec) -> tuple[str, ...]:
+    path, named = reference.model, reference.features
+    if (
+        fitted_on
+        and named
+        and sorted(map(str.casefold, named)) != sorted(map(str.casefold, fitted_on))
+    ):
+        raise ConformalError(
+            f"The model {path} was fitted on {listed(fitted_on)}, not on {listed(named)}. "
+            "Correct its `features`, or leave them out."
+        )
+    features = fitted_on or named or spec.features
+    if not features:
+        raise ConformalError(f"The model {path} does not name its features. List its `features`.")
+    if spec.label.casefold() in map(str.casefold, features):
+        raise ConformalError(
+            f"The model {path} reads the label '{spec.label}', which is unknown at prediction "
+            "time. Fit it again without that column."
+        )
+    return features
+
+
+def require_extra(extra: str) -> None:
+    try:
+        importlib.import_module(extra)
+    except ImportError:
+        raise ConformalError(
+            f"This model needs {extra}. Install conformal-spark with its [{extra}] extra."
+        ) from None
+
+
+def _from_mlflow(uri: str) -> Model:
+    require_extra("mlflow")
+    import mlflow
+
+    try:
+        resolved = _pinned(uri)
+        with tempfile.TemporaryDirectory() as folder:
+            root = Path(mlflow.artifacts.download_artifacts(resolved, dst_path=folder))
+            flavor = yaml.safe_load((root / "MLmodel").read_bytes())["flavors"]["sklearn"]
+            payload = (root / flavor["pickled_model"]).read_bytes()
+    except (mlflow.exceptions.MlflowException, OSError, KeyError, ValueError) as error:
+        raise ConformalError(
+            f"Cannot fetch the scikit-learn model {uri}: {first_line(error)}. "
+            "Check the URI and MLFLOW_TRACKING_URI."
+        ) from None
+    is_skops = flavor.get("serialization_format") == "skops"
+    return Model(resolved, payload, (), is_skops, tuple(flavor.get("skops_trusted_types") or ()))
+
+
+def _pinned(uri: str) -> str:
+    """An alias, a stage or `latest` becomes the version that it names now."""
+    import mlflow
+
+    if not uri.startswith("models:/"):
+        return uri
+    name, _, version = uri.removeprefix("models:/").partition("/")
+    if "@" in name:
+        name, alias = name.rsplit("@", 1)
+        version = mlflow.MlflowClient().get_model_version_by_alias(name, alias).version
+    elif version and not version.isdigit():
+        stages = None if version.lower() == "latest" else [version]
+        newest = mlflow.MlflowClient().get_latest_versions(name, stages)
+        version = str(max(int(found.version) for found in newest))
+    return f"models:/{name}/{version}" if version else uri

@@ -1,0 +1,73 @@
+"""The Spark session of a command: spark-submit's if there is one, else a local one."""
+
+import logging
+import os
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from pyspark import SparkConf, SparkContext
+from pyspark.sql import SparkSession
+
+from conformal_spark.errors import ConformalError
+
+_DEFAULTS = {
+    "spark.app.name": "conformal-spark",
+    "spark.sql.execution.arrow.pyspark.enabled": "true",
+    # Recording the Python call site of every Column costs more than a small job does.
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+    # A coverage query has eight sums per alpha, and is several times slower without codegen.
+    "spark.sql.codegen.maxFields": "400",
+    # Otherwise a CSV row with too many fields passes whenever a query reads only some columns.
+    "spark.sql.csv.parser.columnPruning.enabled": "false",
+}
+
+
+def is_submitted() -> bool:
+    return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
+def local_settings() -> dict[str, str]:
+    memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if os.name == "posix" else 0
+    quiet = Path(__file__).with_name("log4j2.properties").as_uri()
+    return {
+        "spark.master": "local[*]",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.memory": f"{min(max(memory // 2**30 // 4, 1), 16)}g",
+        "spark.driver.extraJavaOptions": f"-XX:+UseParallelGC -Dlog4j2.configurationFile={quiet}",
+        "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
+        "spark.ui.enabled": "false",
+        "spark.ui.showConsoleProgress": "false",
+    }
+
+
+def start_session(settings: Mapping[str, str], uses_catalog: bool = False) -> SparkSession:
+    if (active := SparkSession.getActiveSession()) is not None:
+        return active
+    wanted = dict(_DEFAULTS)
+    if uses_catalog:
+        wanted["spark.sql.catalogImplementation"] = "hive"
+    if is_submitted():
+        SparkContext._ensure_initialized()  # SparkConf sees the submitted settings only after this
+    else:
+        _require_java()
+        if settings.get("spark.master", "local").startswith("local"):
+            wanted |= local_settings()
+            os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+            os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    conf = SparkConf()
+    for name, value in (wanted | dict(settings)).items():
+        conf.setIfMissing(name, value)
+    # PySpark 4 logs each analysis error as JSON, even one that is caught and explained.
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        logging.getLogger(name).disabled = True
+    return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+def _require_java() -> None:
+    home = os.environ.get("JAVA_HOME")
+    if not shutil.which("java", path=os.path.join(home, "bin") if home else None):
+        where = "in JAVA_HOME" if home else "on the PATH"
+        raise ConformalError(f"Java was not found {where}. Install Java 17+ and set JAVA_HOME.")

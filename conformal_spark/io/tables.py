@@ -1,0 +1,109 @@
+"""The output tables' columns, with the comments that a catalog shows."""
+
+from pyspark.sql import types as T
+
+FORMAT_VERSION = 1
+RUN = "conformal_run"
+
+_TEXT, _COUNT, _REAL, _FLAG = T.StringType(), T.LongType(), T.DoubleType(), T.BooleanType()
+_MAP = T.MapType(_TEXT, _TEXT)
+
+
+def _schema(*columns: tuple[str, T.DataType, str]) -> T.StructType:
+    return T.StructType([T.StructField(n, kind, True, {"comment": c}) for n, kind, c in columns])
+
+
+_ID = ("calibration_id", _TEXT, "Hash of the calibration's settings and thresholds")
+_ALPHA = ("alpha", _REAL, "Promised miss rate; the target coverage is 1 - alpha")
+_SEGMENT = (
+    _ID,
+    ("grouping", _TEXT, "Column names joined by commas; overall for all rows"),
+    ("group_key", _MAP, "Column name to value; null for the pool of small groups"),
+    ("segment", _TEXT, "The values, for people to read"),
+    _ALPHA,
+)
+_COVERED = (
+    ("n", _COUNT, "Rows with a label and an interval"),
+    ("n_covered", _COUNT, "Rows whose label is inside the interval"),
+    ("coverage", _REAL, "n_covered / n"),
+    ("coverage_low", _REAL, "Lower 95% Clopper-Pearson bound"),
+    ("coverage_high", _REAL, "Upper 95% Clopper-Pearson bound"),
+)
+_P_VALUE = ("p_value", _REAL, "Chance of so few covered rows, with calibration noise; unadjusted")
+_GUARANTEED = ("guaranteed", _FLAG, "True if promised, false if only measured")
+
+SCHEMAS = {
+    "thresholds": _schema(
+        *_SEGMENT,
+        ("side", _TEXT, "both, lower or upper"),
+        ("n", _COUNT, "Calibration rows used"),
+        ("n_excluded", _COUNT, "Calibration rows left out as unusable"),
+        ("rank", _COUNT, "The threshold is the rank-th smallest score; null for a small group"),
+        ("threshold", _REAL, "Score threshold; infinite if there is none"),
+        ("status", _TEXT, "ok, small_group, pooled, or pool for the pool's own row"),
+        ("coverage_p05", _REAL, "5% point of this threshold's true coverage"),
+        ("coverage_p95", _REAL, "95% point of this threshold's true coverage"),
+    ),
+    "coverage": _schema(
+        *_SEGMENT,
+        _GUARANTEED,
+        *_COVERED,
+        ("n_below", _COUNT, "Labels below their interval"),
+        ("n_above", _COUNT, "Labels above their interval"),
+        ("n_unbounded", _COUNT, "Rows of n in a small or unseen group, trivially covered"),
+        ("n_no_interval", _COUNT, "Rows with unusable input; not in n"),
+        ("n_unlabelled", _COUNT, "Rows with an interval but no label yet; not in n"),
+        ("mean_width", _REAL, "Mean width of the finite intervals"),
+        ("interval_score", _REAL, "Mean Winkler score of the finite intervals; lower is better"),
+        _P_VALUE,
+        ("verdict", _TEXT, "ok, under or too_few"),
+        ("is_worst", _FLAG, "The segment with the strongest evidence of under-coverage"),
+    ),
+    "discoveries": _schema(
+        _ID, ("predicate", _TEXT, "The slice, as SQL"), _ALPHA, *_COVERED, _P_VALUE, _GUARANTEED
+    ),
+    "runs": _schema(
+        _ID,
+        ("calibration_run", _TEXT, "The run that made the calibration"),
+        ("format_version", T.IntegerType(), "Version of these tables' layout"),
+        ("spec", _TEXT, "The spec, as JSON"),
+        ("key_types", _MAP, "Group column to type"),
+        ("model_hashes", _MAP, "Role to the SHA-256 of its model file"),
+        ("model_sources", _MAP, "Role to its model's path or resolved MLflow version"),
+        ("input_hash", _TEXT, "Hash of the input's name and filter"),
+        ("n_rows", _COUNT, "Rows read"),
+        ("n_invalid", _COUNT, "Rows with unusable values"),
+        ("n_written", _COUNT, "Rows written to the step's table"),
+        ("column_types", _MAP, "For score: the columns of intervals"),
+        ("gate_failed", _FLAG, "For evaluate: whether the coverage gate failed"),
+        ("versions", _MAP, "Software versions"),
+        ("started_at", T.TimestampType(), "When the step began"),
+        ("finished_at", T.TimestampType(), "When the step's output was complete"),
+    ),
+}
+TABLES = ("thresholds", "intervals", "coverage", "discoveries", "runs")
+_COMMENTS = {
+    RUN: "The run id",
+    "step": "calibrate, score or evaluate",
+    "calibration_id": _ID[2],
+    "interval_lower": "Lower end of the interval; null if the input was unusable",
+    "interval_upper": "Upper end of the interval; null if the input was unusable",
+    "interval_status": "ok, pooled, empty, small_group, unseen_group or invalid_input",
+    "model_": "Output of the model in this role",
+}
+
+
+def partition_columns(table: str) -> tuple[str, ...]:
+    """Steps of one run finish separately, so each has a partition of its own in `runs`."""
+    return (RUN, "step") if table == "runs" else (RUN,)
+
+
+def comment(table: str, column: T.StructField) -> str:
+    if table in SCHEMAS and column.name in SCHEMAS[table].names:
+        return str(SCHEMAS[table][column.name].metadata["comment"])
+    own = (text for prefix, text in _COMMENTS.items() if column.name.startswith(prefix))
+    return str(column.metadata.get("comment") or next(own, "Carried over from the scoring input"))
+
+
+def ddl(table: str) -> str:
+    return ", ".join(f"{field.name} {field.dataType.simpleString()}" for field in SCHEMAS[table])

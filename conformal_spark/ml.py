@@ -1,0 +1,90 @@
+"""Calibration as a pyspark.ml Pipeline stage."""
+
+import json
+from typing import Any
+
+from pyspark.ml import Estimator, Model
+from pyspark.ml.param import Param, Params
+from pyspark.ml.util import (
+    DefaultParamsReadable,
+    DefaultParamsReader,
+    DefaultParamsWritable,
+    DefaultParamsWriter,
+)
+from pyspark.sql import DataFrame
+
+from conformal_spark.api import calibrate
+from conformal_spark.core.calibration import Calibration
+from conformal_spark.core.thresholds import Thresholds
+from conformal_spark.errors import ConformalError
+from conformal_spark.io.models import load_models
+from conformal_spark.spec import Spec
+
+
+class ConformalEstimator(Estimator, DefaultParamsReadable, DefaultParamsWritable):
+    """Calibrates on the rows that it is fitted on, so put it after an already fitted regressor.
+
+    A regressor that is fitted in the same `Pipeline.fit` has seen those rows, which voids the
+    guarantee.
+    """
+
+    settings: Param[str] = Param(Params._dummy(), "settings", "the Spec, as JSON")
+
+    def __init__(self, spec: Spec | None = None) -> None:
+        super().__init__()
+        self._set(settings=spec and spec.model_dump_json())
+
+    def _fit(self, dataset: DataFrame) -> "ConformalModel":
+        spec = Spec(**json.loads(self.getOrDefault(self.settings)))
+        return ConformalModel(calibrate(dataset, spec))
+
+
+class ConformalModel(Model, DefaultParamsReadable, DefaultParamsWritable):
+    def __init__(self, calibration: Calibration) -> None:
+        super().__init__()
+        self.calibration = calibration
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        return self.calibration.transform(dataset)
+
+    def write(self) -> "_Writer":
+        return _Writer(self)
+
+    @classmethod
+    def read(cls) -> "_Reader":
+        return _Reader(cls)
+
+
+class _Writer(DefaultParamsWriter):
+    instance: Any
+
+    def saveImpl(self, path: str) -> None:
+        calibration = self.instance.calibration
+        facts = {
+            "spec": calibration.spec.model_dump(mode="json"),
+            "calibration_id": calibration.id,
+            "key_types": calibration.key_kinds,
+            "model_hashes": {role: model.sha256 for role, model in calibration.models.items()},
+        }
+        calibration.thresholds.write.parquet(f"{path}/thresholds")
+        self.saveMetadata(self.instance, path, _metadata_handle(self), facts)
+
+
+class _Reader(DefaultParamsReader):
+    def load(self, path: str) -> ConformalModel:
+        facts = self.loadMetadata(path, _metadata_handle(self))
+        spec = Spec(**facts["spec"])
+        models = load_models(self.sparkSession, spec)
+        if {role: model.sha256 for role, model in models.items()} != facts["model_hashes"]:
+            raise ConformalError(
+                "A model file has changed since this stage was fitted. Fit it again."
+            )
+        thresholds = Thresholds.of(self.sparkSession.read.parquet(f"{path}/thresholds"))
+        return ConformalModel(
+            Calibration(spec, facts["calibration_id"], facts["key_types"], thresholds, models)
+        )
+
+
+def _metadata_handle(owner: Any) -> Any:
+    """PySpark 3.5 keeps ML metadata through the context; 4 through the session, as Connect must."""
+    return owner.sc if owner.sparkSession.version < "4" else owner.sparkSession

@@ -1,0 +1,109 @@
+"""One self-contained page, from the aggregate tables alone."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import groupby
+
+import jinja2
+from pyspark.sql import DataFrame, Row
+from pyspark.sql import functions as F
+
+from conformal_spark.report import wording
+from conformal_spark.report.highlights import Highlights
+from conformal_spark.report.weak_groups import WeakGroups
+from conformal_spark.spec import OVERALL, Spec, grouping_name
+
+MOST_PER_GROUPING = 25
+MOST_IN_ALL = 600
+
+
+@dataclass(frozen=True)
+class Scale:
+    """A coverage axis, from a round number below the data to 100%."""
+
+    start: float
+    step: float
+
+    @classmethod
+    def around(cls, values: Iterable[float | None]) -> "Scale":
+        gap = 1 - min(value for value in values if value is not None)
+        step = next(s for s in (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25) if gap <= 4 * s + 1e-9)
+        return cls(1 - step * max(math.ceil(gap / step - 1e-9), 1), step)
+
+    @property
+    def ticks(self) -> list[float]:
+        return [1 - self.step * index for index in range(round((1 - self.start) / self.step) + 1)]
+
+    def at(self, value: float) -> float:
+        """0 to 100 along the axis."""
+        return round(100 * max(value - self.start, 0) / (1 - self.start), 2)
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The most suspect segments of one grouping at one alpha."""
+
+    rows: list[Row]
+    total: int
+    scale: Scale
+    widest: float
+    most_missed: float
+
+
+def _panels(coverage: DataFrame, spec: Spec) -> list[Panel]:
+    most = max(min(MOST_PER_GROUPING, MOST_IN_ALL // len(spec.reported) // len(spec.alphas)), 3)
+    order = "is_worst DESC, verdict != 'under', coalesce(p_value, 2), coverage, segment"
+    place = F.expr(f"row_number() OVER (PARTITION BY grouping, alpha ORDER BY {order})")
+    totals = {(r[0], r[1]): r[2] for r in coverage.groupBy("grouping", "alpha").count().collect()}
+    positions = {grouping_name(grouping): index for index, grouping in enumerate(spec.reported)}
+    shown = coverage.withColumn("place", place).where(f"place <= {most}").collect()
+    shown.sort(key=lambda row: (-row.alpha, positions.get(row.grouping, 0), row.place))
+    panels = []
+    for alpha, at_level in groupby(shown, lambda row: row.alpha):
+        rows = list(at_level)
+        # One axis for a level, which a handful of rows must not stretch.
+        lows = (row.coverage_low for row in rows if row.verdict != "too_few")
+        scale = Scale.around([1 - min(1.5 * alpha, 1), *lows])
+        widest = max(row.mean_width or 0 for row in rows) or 1
+        missed = [max(r.n_below, r.n_above) / r.n for r in rows if r.n and r.verdict != "too_few"]
+        for grouping, members in groupby(rows, lambda row: row.grouping):
+            panels.append(
+                Panel(list(members), totals[grouping, alpha], scale, widest, max([alpha, *missed]))
+            )
+    return panels
+
+
+def render_report(
+    spec: Spec,
+    record: Row,
+    *,
+    coverage: DataFrame,
+    history: DataFrame,
+    thresholds: DataFrame | None,
+    discoveries: DataFrame | None,
+) -> str:
+    trend = history.where((F.col("grouping") == OVERALL) | F.col("is_worst"))
+    points = trend.where((F.col("alpha") == spec.alphas[0]) & (F.col("n") > 0)).collect()
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("conformal_spark.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    for name in ("percent", "target", "amount", "chance", "short", "segment_name", "promise"):
+        environment.filters[name] = getattr(wording, name)
+    environment.filters["whole"] = "{:,}".format
+    return environment.get_template("report.html").render(
+        spec=spec,
+        record=record,
+        highlights=Highlights.of(coverage),
+        panels=_panels(coverage, spec),
+        weak=thresholds and WeakGroups.of(thresholds, spec, most=15),
+        discoveries=discoveries.orderBy("p_value").collect() if discoveries else [],
+        discovery_advice=wording.DISCOVERY_ADVICE,
+        points=points,
+        runs=sorted({point.conformal_run for point in points}),
+        trend_scale=Scale.around([1 - min(1.5 * spec.alphas[0], 1), *(p.coverage for p in points)]),
+    )

@@ -1,0 +1,214 @@
+"""The summaries that go to stdout."""
+
+import io
+from collections.abc import Iterable, Mapping, Sequence
+
+from pyspark.sql import DataFrame, Row
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from conformal_spark.core.calibration import Calibration
+from conformal_spark.core.diagnostics import POOR_SCALE_RATIO
+from conformal_spark.core.fitting import row_counts
+from conformal_spark.report.highlights import MOST_SEGMENTS, Highlights
+from conformal_spark.report.weak_groups import WeakGroups
+from conformal_spark.report.wording import (
+    DISCOVERY_ADVICE,
+    amount,
+    chance,
+    percent,
+    printable,
+    promise,
+    segment_name,
+    target,
+)
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A heading that starts with > is right-aligned."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        table.add_column(
+            Text(heading.lstrip(">")), justify="right" if heading[0] == ">" else "left"
+        )
+    for row in rows:
+        table.add_row(*map(Text, row))
+    text = io.StringIO()
+    Console(file=text, width=400, color_system=None).print(table)
+    lines = text.getvalue().replace("─", "-").splitlines()
+    return "\n" + "\n".join(f"  {line}".rstrip() for line in lines) + "\n"
+
+
+def calibration_summary(calibration: Calibration, thresholds: DataFrame, run_id: str) -> str:
+    spec, stored = calibration.spec, calibration.stored
+    usable, excluded = row_counts(stored, spec)
+    lines = [
+        f"Calibrated run {run_id} ({spec.method}, id {calibration.id}): {stored.rows:,} "
+        f"threshold(s) from {usable:,} rows; {excluded:,} unusable rows left out.",
+        promise(spec),
+    ]
+    scale, protection = calibration.widths
+    if scale is not None:
+        lines.append(
+            f"Intervals are {scale:.2f}x as wide as the absolute score gives on the same rows."
+        )
+        if scale > POOR_SCALE_RATIO:
+            lines.append(
+                "WARNING: the scale does not track the errors. The intervals are valid but "
+                "needlessly wide. Fit the scale model again, or use `method: absolute`."
+            )
+    if protection is not None:
+        lines.append(f"`also_protect` makes intervals {protection - 1:.1%} wider on average.")
+    elif len(spec.protected) > 1:
+        lines.append("`also_protect` can only widen intervals; no finite widths exist to compare.")
+    comfortable = max(*spec.rows_needed, *(rule.stable_rows for rule in spec.rank_rules))
+    if any(tally.n < comfortable for tally in stored.tallies):
+        lines += _weak_group_lines(WeakGroups.of(thresholds, spec, most=8))
+    return "\n".join(lines)
+
+
+def _weak_group_lines(weak: WeakGroups) -> list[str]:
+    counts = (
+        (weak.small, "too small for a threshold, and get unbounded intervals"),
+        (weak.pooled, "small, and share the pool's threshold"),
+        (weak.unstable, "valid but unstable: their true coverage may be far from the target"),
+    )
+    lines = [f"{count:,} group(s) are {state}." for count, state in counts if count]
+    rows = [
+        (
+            segment_name(row),
+            f"{row.n:,}",
+            f"{percent(row.coverage_p05)} to {percent(row.coverage_p95)}"
+            if row.rank
+            else "unbounded",
+            f"{needed:,}",
+        )
+        for row, needed in weak.examples
+    ]
+    headings = ("group", ">rows", "true coverage, 5% to 95%", ">rows needed")
+    return lines + ([_table(headings, rows)] if rows else [])
+
+
+def scoring_summary(statuses: Mapping[str, int], run_id: str, calibration_run: str) -> str:
+    unbounded = statuses.get("small_group", 0) + statuses.get("unseen_group", 0)
+    counts = ", ".join(f"{count:,} {status}" for status, count in sorted(statuses.items()))
+    return (
+        f"Scored run {run_id} with the calibration of run {calibration_run}: "
+        f"{sum(statuses.values()):,} rows ({counts}); {unbounded:,} unbounded."
+    )
+
+
+def _worst(highlights: Highlights, alpha: float) -> str:
+    if (row := highlights.worst(alpha)) is None:
+        return "none declared (list some under `segments`)"
+    return f"{segment_name(row)} at {percent(row.coverage)} ({row.verdict})"
+
+
+def coverage_summary(
+    highlights: Highlights,
+    discoveries: Sequence[Row] | None,
+    run_id: str,
+    fail_on: str,
+    failed: bool,
+) -> str:
+    first = highlights.overall[0]
+    lines = [
+        f"Evaluated run {run_id}: {first.n:,} rows; {first.n_unlabelled:,} more have no label, "
+        f"{first.n_no_interval:,} no interval."
+    ]
+    lines += [
+        f"Coverage {percent(row.coverage)} (target {target(row.alpha)}) | worst segment: "
+        f"{_worst(highlights, row.alpha)} | {row.n_unbounded:,} rows unbounded"
+        for row in highlights.overall
+    ]
+    shown = [*highlights.overall, *highlights.segments[:MOST_SEGMENTS]]
+    headings = (
+        "segment",
+        ">target",
+        ">rows",
+        ">coverage",
+        "95% bounds",
+        ">width",
+        "promised",
+        "verdict",
+    )
+    lines.append(_table(headings, map(_coverage_row, shown)))
+    if hidden := highlights.rows - len(shown):
+        lines.append(f"{hidden:,} less suspect segments are in the coverage table.")
+    if discoveries:
+        found = (
+            (
+                printable(d.predicate),
+                target(d.alpha),
+                f"{d.n:,}",
+                percent(d.coverage),
+                chance(d.p_value),
+            )
+            for d in discoveries
+        )
+        table = _table(("discovered slice", ">target", ">rows", ">coverage", ">p"), found)
+        lines += [table, DISCOVERY_ADVICE]
+    elif discoveries is not None:
+        lines.append("Discovery confirmed no under-covered slice.")
+    lines.append(
+        f"Gate (fail_on: {fail_on}) {'FAILED' if failed else 'passed'}: {highlights.under:,} "
+        f"under, {highlights.under_guaranteed:,} of them guaranteed; "
+        f"{highlights.too_few:,} too small to tell."
+    )
+    return "\n".join(lines)
+
+
+def _coverage_row(row: Row) -> Sequence[str]:
+    return (
+        *(segment_name(row), target(row.alpha), f"{row.n:,}", percent(row.coverage)),
+        f"{percent(row.coverage_low)} - {percent(row.coverage_high)}",
+        *(amount(row.mean_width), "yes" if row.guaranteed else "no", row.verdict),
+    )
+
+
+def comparison_summary(variants: Sequence[tuple[str, str, Highlights]]) -> str:
+    first = variants[0][2].overall[0]
+    rows = []
+    for method, thresholds, highlights in variants:
+        row = highlights.overall[0]
+        comparable = row.mean_width and first.mean_width
+        change = f"{row.mean_width / first.mean_width - 1:+.0%}" if comparable else "-"
+        rows.append(
+            (
+                *(
+                    method,
+                    printable(thresholds),
+                    percent(row.coverage),
+                    _worst(highlights, row.alpha),
+                ),
+                *(
+                    amount(row.mean_width),
+                    change,
+                    amount(row.interval_score),
+                    f"{row.n_unbounded:,}",
+                ),
+            )
+        )
+    headings = ("method", "thresholds", ">coverage", "worst segment", ">width", ">vs first")
+    return (
+        f"Target {target(first.alpha)}, on {first.n:,} evaluation rows:\n"
+        f"{_table((*headings, '>interval score', '>unbounded'), rows)}\n"
+        "A lower interval score is better. Once you choose by these rows, audit on fresh ones."
+    )
+
+
+def demo_summary(runs: Sequence[tuple[str, Row, Row]], cohort: str) -> str:
+    rows = (
+        (
+            name,
+            percent(all_.coverage),
+            percent(old.coverage),
+            amount(all_.mean_width),
+            amount(old.mean_width),
+        )
+        for name, all_, old in runs
+    )
+    headings = ("run", ">coverage", f">age {cohort}", ">width", f">width at {cohort}")
+    return f"Then one threshold per age band, with each method:\n{_table(headings, rows)}"

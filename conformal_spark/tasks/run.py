@@ -1,0 +1,87 @@
+"""Calibrate, score and evaluate: any of them, in one session."""
+
+from collections.abc import Collection, Mapping
+
+from pyspark.sql import DataFrame
+
+from conformal_spark.core.columns import group_kinds
+from conformal_spark.core.model import Model
+from conformal_spark.errors import ConformalError
+from conformal_spark.io.models import load_models
+from conformal_spark.settings import Config
+from conformal_spark.spec import Spec
+from conformal_spark.tasks.calibrate import calibrate
+from conformal_spark.tasks.evaluate import evaluate, evaluate_late_labels
+from conformal_spark.tasks.job import Job, needs_of
+from conformal_spark.tasks.progress import progress
+from conformal_spark.tasks.score import score
+from conformal_spark.tasks.stored import load_calibration
+
+INPUT_OF = {"calibrate": "calibration", "score": "scoring", "evaluate": "evaluation"}
+
+
+def configured_steps(config: Config) -> list[str]:
+    steps = [step for step, name in INPUT_OF.items() if getattr(config.inputs, name)]
+    if config.inputs.labels:
+        steps.append("evaluate")
+    if not steps:
+        raise ConformalError("There is nothing to run. Add `inputs.calibration` to the config.")
+    return steps
+
+
+def run_steps(job: Job, steps: Collection[str], pinned: str | None = None) -> bool:
+    """True unless the coverage gate failed."""
+    is_late = "evaluate" in steps and job.config.inputs.labels is not None
+    passed = True
+    if on_rows := [step for step in steps if not (is_late and step == "evaluate")]:
+        with job.publishing():
+            passed = _run_on_rows(job, on_rows, pinned)
+    if is_late:
+        with job.publishing(), progress(job.spark, "evaluate"):
+            passed = evaluate_late_labels(job, pinned)
+    return passed
+
+
+def _run_on_rows(job: Job, steps: Collection[str], pinned: str | None) -> bool:
+    if "calibrate" in steps:
+        spec, made_by = job.config.spec, job.run_id
+        models = load_models(job.spark, spec)
+        rows = _open_inputs(job, steps, spec, models, None)
+        with progress(job.spark, "calibrate"):
+            calibration = calibrate(job, rows["calibration"], models)
+    else:
+        record = job.history.calibration_for(job.run_id, pinned)
+        calibration, made_by = load_calibration(job, record), record.calibration_run
+        rows = _open_inputs(job, steps, calibration.spec, calibration.models, calibration.key_kinds)
+        if "evaluate" in steps and job.input_hash("evaluation") == record.input_hash:
+            raise ConformalError(
+                f"Run '{made_by}' was calibrated on this same source and filter, so evaluating "
+                "on it would prove nothing. Give `inputs.evaluation` rows of its own."
+            )
+    if "score" in steps:
+        with progress(job.spark, "score"):
+            score(job, rows["scoring"], calibration, made_by)
+    if "evaluate" not in steps:
+        return True
+    with progress(job.spark, "evaluate"):
+        return evaluate(job, calibration.issue_for_audit(rows["evaluation"]), calibration, made_by)
+
+
+def _open_inputs(
+    job: Job,
+    steps: Collection[str],
+    spec: Spec,
+    models: Mapping[str, Model],
+    kinds: Mapping[str, str] | None,
+) -> dict[str, DataFrame]:
+    """All at once, so that a mistake in the last input shows before the first step runs."""
+    rows = {}
+    for step in steps:
+        needs = needs_of(
+            spec, models, labelled=step != "score", audited=step == "evaluate", kinds=kinds
+        )
+        frame = rows[INPUT_OF[step]] = job.read(INPUT_OF[step], needs)
+        if kinds is None:
+            kinds = group_kinds(frame, spec)
+    job.refuse_overlaps(rows)
+    return rows
