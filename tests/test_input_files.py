@@ -1,0 +1,97 @@
+"""Files as people save them give the clean file's rows, or a message that names the cause."""
+
+import datetime
+
+import pytest
+
+from conformal_spark.errors import ConformalError, executor_errors
+from conformal_spark.io.sources import Needs, read_source
+from conformal_spark.io.spark_errors import explained
+from conformal_spark.settings import Source
+from tests.support import labelled, stored
+
+CLEAN = 'code,day,age,note,y\n007,2026-03-01,70,Köln,1.5\nNA,2026-03-02,8,"a, ""b""\nc",NA\nNO,,,,-2e3\n'
+EXPECTED = [
+    ("007", datetime.date(2026, 3, 1), 70, "Köln", 1.5),
+    ("NA", datetime.date(2026, 3, 2), 8, 'a, "b"\nc', None),
+    ("NO", None, None, None, -2000.0),
+]
+SEMICOLONS = CLEAN.replace(",", ";").replace("a; ", "a, ")
+DAY_FIRST = CLEAN.replace("2026-03-01", "01/03/2026").replace("2026-03-02", "02/03/2026")
+NEEDS = Needs(numbers=["y"], keys=["code", "day"], expressions=["age >= 70"])
+
+
+def read(spark, tmp_path, content, **settings):
+    path = tmp_path / "rows.CSV"
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    try:
+        with executor_errors():
+            rows = read_source(spark, Source(path=str(path), **settings), "1", NEEDS).collect()
+    except Exception as error:
+        raise explained(error) or error from None
+    return [tuple(row) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("content", "settings"),
+    [
+        (CLEAN, {}),
+        (CLEAN.replace("\n", "\r\n").encode("utf-8-sig"), {}),
+        ("\n" + CLEAN.replace("\nNO", "\n\n,,,,\nNO") + ",,,,\n\n", {}),
+        (CLEAN.replace("code,day,age", "CODE, Day ,AGE").replace(",70,", ", 70 ,"), {}),
+        (CLEAN.replace("-01,", "-01 00:00:00,"), {}),
+        (SEMICOLONS.replace("1.5", "1,5"), {"options": {"sep": ";"}, "decimal": ","}),
+        (DAY_FIRST, {"options": {"dateFormat": "dd/MM/yyyy"}}),
+        (CLEAN.encode("latin-1"), {"options": {"encoding": "ISO-8859-1"}}),
+    ],
+)
+def test_ordinary_forms_give_the_same_rows(spark, tmp_path, content, settings):
+    assert read(spark, tmp_path, content, **settings) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "settings", "message"),
+    [
+        (SEMICOLONS, {}, 'sep: ";"'),
+        ("Patients, March\n" + CLEAN, {}, "remove any title"),
+        (CLEAN.replace("1.5", '"1,5"'), {}, "'1,5'.*decimal"),
+        (CLEAN.replace("1.5", "1,5"), {}, "as many fields as the header"),
+        (CLEAN, {"decimal": ","}, "'1.5'"),
+        (CLEAN.replace(",70,", ',"1,070",'), {}, "'1,070'"),
+        (CLEAN.replace(",70,", ",old,"), {}, "mixed types, such as 'old'"),
+        (DAY_FIRST, {}, "dateFormat"),
+        (CLEAN.encode("latin-1"), {}, "encoding"),
+        (CLEAN.encode("utf-16"), {}, "encoding"),
+        (CLEAN + "Total\n", {}, "as many fields as the header"),
+        ("", {}, "is empty"),
+    ],
+)
+def test_ambiguous_forms_name_the_cause(spark, tmp_path, content, settings, message):
+    with pytest.raises(ConformalError, match=message):
+        read(spark, tmp_path, content, **settings)
+
+
+def test_files_with_columns_in_another_order_are_not_mixed_up(cli, tmp_path):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/1.csv").write_text("y,pred\n1,2\n")
+    (tmp_path / "parts/2.csv").write_text("pred,y\n1,2\n")
+    done = cli(
+        "calibrate", inputs={"calibration": {"path": str(tmp_path / "parts"), "format": "csv"}}
+    )
+    assert done.code == 2
+    assert "same header" in done.err
+
+
+def test_formats_mix_between_steps(cli, tmp_path):
+    rows = labelled({7: range(1, 20), 8: range(1, 10)})
+    rows.to_orc(tmp_path / "cal.orc")
+    rows.to_csv(tmp_path / "new.tsv", sep="\t", index=False)
+    rows.to_json(tmp_path / "test.jsonl", orient="records", lines=True)
+    names = {"calibration": "cal.orc", "scoring": "new.tsv", "evaluation": "test.jsonl"}
+    done = cli(
+        "run", inputs={k: {"path": str(tmp_path / v)} for k, v in names.items()}, group_by="g"
+    )
+    assert done.code == 0, done.err
+    intervals = stored(tmp_path / "out", "intervals")
+    assert intervals.groupby("g").interval_upper.max().round().to_dict() == {7: 18, 8: 9}
+    assert stored(tmp_path / "out", "coverage").n_covered.max() == 18 + 9
