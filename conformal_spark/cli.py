@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from conformal_spark.config import MAX_CONFIG_BYTES, parse_config
 from conformal_spark.errors import ConformalError, executor_errors
 from conformal_spark.io.files import read_file
-from conformal_spark.io.session import start_session
+from conformal_spark.io.session import is_tiny, start_session
 from conformal_spark.io.spark_errors import explained
 from conformal_spark.tasks.compare import compare_methods
 from conformal_spark.tasks.demo import demo
@@ -68,7 +68,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _execute(options: argparse.Namespace) -> int:
     if options.command == "demo":
-        for summary in demo(start_session({}), options.folder):
+        for summary in demo(start_session({}, tiny=True), options.folder):
             _show(summary)
         return DONE
     job = _job(options)
@@ -103,9 +103,11 @@ def _job(options: argparse.Namespace) -> Job:
             "with spark-submit, ship the file with --files."
         )
     config = parse_config(content, options.config, options.set)
-    tables = [source.table for _, source in config.inputs if source]
-    uses_catalog = any(tables) or bool(config.output and config.output.database)
-    return Job(start_session(config.spark, uses_catalog), config, options.run_id)
+    paths = [source.path for _, source in config.inputs if source]
+    uses_catalog = None in paths or bool(config.output and config.output.database)
+    # Late labels and reports read stored output, whose size the inputs do not tell.
+    tiny = is_tiny(paths) and not config.inputs.labels and options.command != "report"
+    return Job(start_session(config.spark, uses_catalog, tiny), config, options.run_id)
 
 
 def _show(summary: str) -> None:

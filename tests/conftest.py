@@ -1,10 +1,12 @@
+import os
+
 import pytest
 import yaml
 from hypothesis import settings
+from pyspark.sql import SparkSession
 
 from conformal_spark.cli import main
-from conformal_spark.io.session import local_settings, start_session
-from tests.support import Outcome
+from tests.support import Outcome, local_spark
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -12,19 +14,9 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
-    # Test queries are tiny and all different, so the optimising JIT would never pay for itself.
-    java = local_settings()["spark.driver.extraJavaOptions"] + " -XX:TieredStopAtLevel=1"
-    session = start_session(
-        {
-            "spark.master": "local[2]",
-            "spark.driver.memory": "3g",
-            "spark.driver.extraJavaOptions": f"{java} -XX:ReservedCodeCacheSize=512m",
-            "spark.sql.shuffle.partitions": "2",
-            "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
-        }
-    )
-    yield session
-    session.stop()
+    if remote := os.environ.get("CONFORMAL_TEST_REMOTE"):
+        return SparkSession.builder.remote(remote).getOrCreate()
+    return local_spark(tmp_path_factory.mktemp("spark"))
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from conformal_spark import Spec
+from conformal_spark.io.session import local_settings, start_session
 
 INF = math.inf
 
@@ -18,6 +19,19 @@ class Outcome(NamedTuple):
     code: int
     out: str
     err: str
+
+
+def local_spark(folder, uses_catalog=False):
+    # Test queries are tiny and all different, so the optimising JIT would never pay for itself.
+    java = local_settings(tiny=True)["spark.driver.extraJavaOptions"]
+    settings = {
+        "spark.master": "local[2]",
+        "spark.driver.memory": "3g",
+        "spark.driver.extraJavaOptions": f"{java} -Dderby.system.home={folder}",
+        "spark.sql.shuffle.partitions": "2",
+        "spark.sql.warehouse.dir": str(folder / "warehouse"),
+    }
+    return start_session(settings, uses_catalog)
 
 
 def spec(**settings):

@@ -21,7 +21,7 @@ def inputs(source):
 
 
 def test_run_writes_the_four_tables(cli, source, tmp_path):
-    fit_on, new = noisy(500, 0), noisy(300, 1)
+    fit_on, new = noisy(500, 2), noisy(300, 3)
     new.loc[0, "pred"] = np.nan
     inputs = {"calibration": source("cal", fit_on), "scoring": source("new", new)}
     done = cli("run", inputs=inputs | {"evaluation": inputs["scoring"]}, group_by=["g"])
@@ -167,7 +167,7 @@ def test_the_summary_names_small_and_unstable_groups_as_text(cli, source):
     rows = labelled({"[red]\x1b[2J": range(12), "tiny": range(3), "large": range(500)})
     out = cli("calibrate", inputs={"calibration": source("cal", rows)}, group_by="g").out
     lines = [" ".join(line.split()) for line in out.splitlines()]
-    assert "g = [red]\\x1b[2J 12 77.9% to 99.6% 109" in lines
+    assert "g = [red]\\x1b[2J 12 77.9% to 99.6% 110" in lines
     assert "g = tiny 3 unbounded 9" in lines
     assert "large" not in out
 

@@ -41,7 +41,7 @@ def test_no_group_is_unstable_from_the_stated_size_on():
     rule = RankRule(Decimal("0.1"))
     n = np.arange(9, 2000)
     unstable = stats.beta.ppf(0.05, rule.ranks(n), n + 1 - rule.ranks(n)) < 0.85
-    assert 0 < rule.stable_rows - n[unstable].max() <= 10
+    assert rule.stable_rows == n[unstable].max() + 1
 
 
 @given(st.integers(1, 3000), st.floats(0, 1), st.integers(1, 5000), st.integers(1, 500))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from conformal_spark.core.frames import INFINITY, as_lookup, fail, materialise, sql_double
+from conformal_spark.core.frames import INFINITY, as_lookup, fail, one_row, sql_double
 from conformal_spark.core.ranking import with_ranks
 from conformal_spark.stats.ranks import RankRule
 
@@ -31,7 +31,7 @@ _FINER_BUCKET = """
          WHEN score = 0 THEN 0
          ELSE floor(signum(score) * (least(ln(abs(score)), 720) + 750) * 32) END"""
 _MOST_FILTER_RANGES = 8
-_MOST_TARGETS_TO_FILTER = 20_000
+_FEW = 20_000
 
 
 class Ruler(NamedTuple):
@@ -43,9 +43,31 @@ class Ruler(NamedTuple):
 
     def bucket(self) -> str:
         # Spark's fast hash map holds 65,536 cells. Every operation here is monotone in floats.
-        steps = float(min(max(65_536 // max(self.groups, 1), 16), 512))
+        steps = float(min(max(65_536 // max(self.groups, 1), 16), 128))
         distance = f"((score - {sql_double(self.centre)}) * {sql_double(1 / self.spread)})"
         return f"int(signum({distance}) * ({steps}D - {steps}D / (1D + abs({distance}))))"
+
+
+class _Targets(NamedTuple):
+    table: DataFrame
+    rows: int
+    crowded: int
+    ranges: list[tuple[float, float]] | None  # of the unsettled ones, unless there are very many
+
+    @classmethod
+    def store(cls, targets: DataFrame, keys: Sequence[str], sort_rows: int) -> "_Targets":
+        table = targets.selectExpr(
+            *keys,
+            *_TARGET,
+            f"{_UNSETTLED} AND size > {sort_rows} AS crowded",
+            "monotonically_increasing_id() AS target",
+        ).localCheckpoint()
+        few = table.selectExpr("lo", "hi", "crowded", f"{_UNSETTLED} AS unsettled").take(_FEW + 1)
+        if len(few) > _FEW:
+            rows, crowded = one_row(table, "count(*)", "count_if(crowded)")
+            return cls(table, rows, crowded, None)
+        ranges = _merged([(row.lo, row.hi) for row in few if row.unsettled])
+        return cls(table, len(few), sum(row.crowded for row in few), ranges)
 
 
 def same_keys(keys: Sequence[str]) -> Column:
@@ -61,15 +83,14 @@ def narrow_and_sort(
     sort_rows: int,
 ) -> DataFrame:
     """Order statistics of the groups in `large`, a subset of the groups in `scores`."""
-    targets, count = _numbered(_first_targets(large, keys, rules, ruler), keys)
-    crowded = f"{_UNSETTLED} AND size > {sort_rows}"
-    while not targets.where(crowded).isEmpty():
-        finer = _split(scores, targets.where(crowded), keys, count)
-        settled = targets.where(f"NOT ({crowded})").select(*keys, *_TARGET)
-        targets, count = _numbered(settled.unionByName(finer.select(*keys, *_TARGET)), keys)
+    targets = _Targets.store(_first_targets(large, keys, rules, ruler), keys, sort_rows)
+    while targets.crowded:
+        finer = _split(scores, targets, keys).select(*keys, *_TARGET)
+        kept = targets.table.where("NOT crowded").select(*keys, *_TARGET)
+        targets = _Targets.store(kept.unionByName(finer), keys, sort_rows)
 
     slivers = (
-        _rows_in(scores, targets.where(_UNSETTLED), keys, count)
+        _rows_in(scores, targets, _UNSETTLED, keys)
         .groupBy("target")
         .agg(F.expr("sort_array(collect_list(score)) AS sorted"), F.expr(f"{_CHECKSUM} AS seen"))
     )
@@ -79,13 +100,9 @@ def narrow_and_sort(
         .when(F.expr("size(sorted) = size AND seen = checksum"), F.expr("sorted[int(offset - 1)]"))
         .otherwise(fail(INPUT_CHANGED))
     )
-    return targets.join(slivers.hint("merge"), "target", "left").select(
+    return targets.table.join(slivers.hint("merge"), "target", "left").select(
         *keys, "level", "n", "n_excluded", "rank", threshold.alias("threshold")
     )
-
-
-def _numbered(targets: DataFrame, keys: Sequence[str]) -> tuple[DataFrame, int]:
-    return materialise(targets.selectExpr(*keys, *_TARGET, "monotonically_increasing_id() target"))
 
 
 def _first_targets(
@@ -115,9 +132,9 @@ def _rows_before(partition: str) -> str:
     return f"sum(size) OVER ({partition} {frame}) - size"
 
 
-def _split(scores: DataFrame, targets: DataFrame, keys: Sequence[str], count: int) -> DataFrame:
+def _split(scores: DataFrame, targets: _Targets, keys: Sequence[str]) -> DataFrame:
     cells = (
-        _rows_in(scores, targets, keys, count)
+        _rows_in(scores, targets, "crowded", keys)
         .groupBy("target", F.expr(f"{_FINER_BUCKET} AS bucket"))
         .agg(*map(F.expr, _CELL))
         .selectExpr(
@@ -127,7 +144,7 @@ def _split(scores: DataFrame, targets: DataFrame, keys: Sequence[str], count: in
             " sum(checksum) OVER (PARTITION BY target) AS checksum) AS seen",
         )
     )
-    parents = targets.selectExpr(
+    parents = targets.table.where("crowded").selectExpr(
         *keys, *_TARGET[:4], "target", "offset AS wanted", "struct(size, checksum) AS expected"
     )
     offset = F.when(F.expr("seen = expected"), F.expr("wanted - before")).otherwise(
@@ -140,15 +157,20 @@ def _split(scores: DataFrame, targets: DataFrame, keys: Sequence[str], count: in
     )
 
 
-def _rows_in(scores: DataFrame, targets: DataFrame, keys: Sequence[str], count: int) -> DataFrame:
-    if count <= _MOST_TARGETS_TO_FILTER:
-        # Two comparisons cost far less than a join, and discard most rows.
-        ranges = _merged([(row.lo, row.hi) for row in targets.select("lo", "hi").collect()])
-        tests = [f"score BETWEEN {sql_double(lo)} AND {sql_double(hi)}" for lo, hi in ranges]
-        scores = scores.where(f"array_contains(array({', '.join(tests) or 'false'}), true)")
-    wanted = targets.selectExpr(*(f"{key} AS wanted_{key}" for key in keys), "target", "lo", "hi")
+def _rows_in(scores: DataFrame, targets: _Targets, which: str, keys: Sequence[str]) -> DataFrame:
+    if targets.ranges is not None:
+        # A few comparisons cost far less than a join, and discard most rows.
+        tests = (
+            f"score >= {sql_double(lo)} AND score <= {sql_double(hi)}" for lo, hi in targets.ranges
+        )
+        # Spark would copy the score's formula into each comparison, unless it looks volatile.
+        once = scores.withColumn("score", F.expr("if(spark_partition_id() >= 0, score, NULL)"))
+        scores = once.where(" OR ".join(tests) or "false")
+    wanted = targets.table.where(which).selectExpr(
+        *(f"{key} AS wanted_{key}" for key in keys), "target", "lo", "hi"
+    )
     inside = same_keys(keys) & F.expr("score >= lo AND score <= hi")
-    return scores.join(as_lookup(wanted, count), inside, "inner")
+    return scores.join(as_lookup(wanted, targets.rows), inside, "inner")
 
 
 def _merged(ranges: list[tuple[float, float]]) -> list[tuple[float, float]]:

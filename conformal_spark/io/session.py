@@ -4,7 +4,8 @@ import logging
 import os
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from pathlib import Path
 
 from pyspark import SparkConf, SparkContext
@@ -12,6 +13,11 @@ from pyspark.sql import SparkSession
 
 from conformal_spark.errors import ConformalError
 
+TINY_BYTES = 4 * 2**20
+_UNCOMPILED = {
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.codegen.wholeStage": "false",
+}
 _DEFAULTS = {
     "spark.app.name": "conformal-spark",
     "spark.sql.execution.arrow.pyspark.enabled": "true",
@@ -28,22 +34,39 @@ def is_submitted() -> bool:
     return "PYSPARK_GATEWAY_PORT" in os.environ
 
 
-def local_settings() -> dict[str, str]:
+def local_settings(tiny: bool = False) -> dict[str, str]:
+    """On `tiny` input, compiling and planning take longer than the work that they would save."""
     memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") if os.name == "posix" else 0
     quiet = Path(__file__).with_name("log4j2.properties").as_uri()
-    return {
+    java = [
+        "-XX:+IgnoreUnrecognizedVMOptions -XX:+UseParallelGC",
+        "-XX:TieredStopAtLevel=1" if tiny else "-XX:+UseTransparentHugePages",
+        f"-XX:ReservedCodeCacheSize=256m -Dlog4j2.configurationFile={quiet}",
+    ]
+    settings = {
         "spark.master": "local[*]",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.memory": f"{min(max(memory // 2**30 // 4, 1), 16)}g",
-        "spark.driver.extraJavaOptions": f"-XX:+UseParallelGC -Dlog4j2.configurationFile={quiet}",
-        "spark.sql.shuffle.partitions": str(4 * (os.cpu_count() or 1)),
+        "spark.driver.extraJavaOptions": " ".join(java),
+        "spark.sql.shuffle.partitions": "1" if tiny else str(4 * (os.cpu_count() or 1)),
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
     }
+    return settings | (_UNCOMPILED if tiny else {})
 
 
-def start_session(settings: Mapping[str, str], uses_catalog: bool = False) -> SparkSession:
+def is_tiny(paths: Sequence[str | None]) -> bool:
+    """Whether all are local files or flat folders, and small. None stands for a table."""
+    places = [Path(path) for path in paths if path and os.path.exists(path)]
+    files = (file for p in places for file in (p.iterdir() if p.is_dir() else [p]))
+    sizes = accumulate(file.stat().st_size if file.is_file() else TINY_BYTES for file in files)
+    return len(places) == len(paths) and all(size < TINY_BYTES for size in sizes)
+
+
+def start_session(
+    settings: Mapping[str, str], uses_catalog: bool = False, tiny: bool = False
+) -> SparkSession:
     if (active := SparkSession.getActiveSession()) is not None:
         return active
     wanted = dict(_DEFAULTS)
@@ -54,7 +77,7 @@ def start_session(settings: Mapping[str, str], uses_catalog: bool = False) -> Sp
     else:
         _require_java()
         if settings.get("spark.master", "local").startswith("local"):
-            wanted |= local_settings()
+            wanted |= local_settings(tiny)
             os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
             os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     conf = SparkConf()

@@ -15,6 +15,11 @@ from conformal_spark.settings import Source
 
 # Holds drafts, outside every table, and marks its parent folder as ours.
 WORK_FOLDER = "_conformal_spark"
+# Statistics of a constant column help no query, and cost a tenth of the write.
+_WRITE_OPTIONS = {
+    "parquet.column.statistics.enabled#calibration_id": "false",
+    "parquet.size.statistics.enabled": "false",
+}
 Partition = Mapping[str, str]
 
 
@@ -91,7 +96,7 @@ class FolderDraft(Draft):
         family = hashlib.sha256(str(target).encode()).hexdigest()[:16]
         attempt = work / f"{family}-{uuid.uuid4().hex}"
         try:
-            rows.write.parquet(str(attempt / "new"))
+            rows.write.options(**_WRITE_OPTIONS).parquet(str(attempt / "new"))
         except Exception:
             attempt.delete()
             raise

@@ -53,9 +53,14 @@ class RankRule:
     def stable_rows(self) -> int:
         """The size from which no group's threshold is unstable."""
         # Coverage is least certain just where a group first affords one more miss.
-        sizes = np.ceil(np.arange(1, 200) / float(self.alpha)).astype(np.int64) - 1
+        steps = np.ceil(np.arange(1, 200) / float(self.alpha)).astype(np.int64) - 1
+        first = self._first_stable(steps)
+        nearby = np.linspace(steps[max(first - 1, 0)], steps[first], 1000).astype(np.int64)
+        return int(nearby[self._first_stable(nearby)])
+
+    def _first_stable(self, sizes: NDArray[np.int64]) -> int:
         lowest, _ = coverage_range(sizes, RankRule(self.alpha).ranks(sizes))
-        return int(sizes[np.argmax(lowest >= self.stable_coverage)])
+        return int(np.argmax(lowest >= self.stable_coverage))
 
 
 def coverage_range(n: NDArray[np.int64], rank: NDArray[np.int64]) -> tuple[NDArray, NDArray]:
