@@ -96,7 +96,7 @@ def _run_tool(job: Job, options: argparse.Namespace) -> None:
 
 
 def _job(options: argparse.Namespace) -> Job:
-    content = read_file(options.config, lambda: start_session({}), MAX_CONFIG_BYTES)
+    content = read_file(options.config, MAX_CONFIG_BYTES)
     if content is None:
         raise ConformalError(
             f"The config {options.config} does not exist. Correct the path; "

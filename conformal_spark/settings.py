@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from conformal_spark.spec import Spec
+from conformal_spark.spec import DEFAULT_TOLERANCE, Spec
 from conformal_spark.validation import AnyCase, Name, Names, Section, refuse_all
 
 ColumnType = Literal["string", "bigint", "double", "boolean", "date", "timestamp"]
@@ -104,7 +104,7 @@ class Output(Section):
 
 class Gate(Section):
     fail_on: Annotated[Literal["guaranteed", "any", "never"], AnyCase] = "guaranteed"
-    tolerance: Annotated[float, Field(ge=0, lt=1)] = 0.01
+    tolerance: Annotated[float, Field(ge=0, lt=1)] = DEFAULT_TOLERANCE
 
 
 class Training(Section):

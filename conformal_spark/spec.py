@@ -27,6 +27,7 @@ METHOD_ROLES = {
     "cqr": ("low", "high"),
 }
 ROLES = ("prediction", "scale", "low", "high")
+DEFAULT_TOLERANCE = 0.01
 MAX_ALPHAS = 20
 MIN_ALPHA = 1e-6
 _SIDES = {"symmetric": ("both",), "equal": ("lower", "upper")}

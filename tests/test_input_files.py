@@ -10,7 +10,12 @@ from conformal_spark.io.spark_errors import explained
 from conformal_spark.settings import Source
 from tests.support import labelled, stored
 
-CLEAN = 'code,day,age,note,y\n007,2026-03-01,70,Köln,1.5\nNA,2026-03-02,8,"a, ""b""\nc",NA\nNO,,,,-2e3\n'
+CLEAN = """code,day,age,note,y
+007,2026-03-01,70,Köln,1.5
+NA,2026-03-02,8,"a, ""b""
+c",NA
+NO,,,,-2e3
+"""
 EXPECTED = [
     ("007", datetime.date(2026, 3, 1), 70, "Köln", 1.5),
     ("NA", datetime.date(2026, 3, 2), 8, 'a, "b"\nc', None),

@@ -17,9 +17,9 @@ from conformal_spark.core.fitting import essentials, fit_thresholds
 from conformal_spark.core.intervals import output_names, with_intervals
 from conformal_spark.core.model import Model
 from conformal_spark.core.thresholds import Thresholds
-from conformal_spark.core.verdicts import DEFAULT_TOLERANCE, coverage_table
+from conformal_spark.core.verdicts import coverage_table
 from conformal_spark.errors import ConformalError, executor_errors
-from conformal_spark.spec import Spec
+from conformal_spark.spec import DEFAULT_TOLERANCE, Spec
 
 # With the roles and the derived groups, these settings decide the thresholds and their meaning.
 DEFINING = (

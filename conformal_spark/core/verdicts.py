@@ -18,7 +18,6 @@ from conformal_spark.core.thresholds import naming
 from conformal_spark.spec import Spec
 from conformal_spark.stats.evidence import SIGNIFICANCE, holm_cutoff, weigh
 
-DEFAULT_TOLERANCE = 0.01
 # Starting Python workers takes longer than weighing this many segments on the driver.
 DRIVER_SEGMENTS = 2_000
 _WEIGHED = ("coverage_low", "coverage_high", "p_value", "p_if_doubled")

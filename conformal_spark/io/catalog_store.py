@@ -51,7 +51,7 @@ class CatalogStore(Store):
         self._prefix = output.prefix.lower()
         self._format = output.format or str(spark.conf.get("spark.sql.sources.default")).lower()
         try:
-            details = dict(spark.sql(f"DESCRIBE DATABASE {self._database}").collect())  # type: ignore[arg-type]
+            details = self._ask(f"DESCRIBE DATABASE {self._database}")
         except (AnalysisException, ParseException) as error:
             raise ConformalError(
                 f"Cannot use the output database {database}: {first_line(error)}. "
@@ -59,6 +59,9 @@ class CatalogStore(Store):
             ) from None
         self._home = details.get("Location", "")
         self._folders = {t: self._own_folder(t) for t in TABLES if self._exists(t)}
+
+    def _ask(self, statement: str) -> dict[str, str]:
+        return {row[0]: row[1] for row in self.spark.sql(statement).collect()}
 
     def _table(self, table: str) -> str:
         return f"{self._database}.{sql_name(self._prefix + table)}"
@@ -68,12 +71,12 @@ class CatalogStore(Store):
 
     def _own_folder(self, table: str) -> str:
         name = self._table(table)
-        if _OWNER not in dict(self.spark.sql(f"SHOW TBLPROPERTIES {name}").collect()):  # type: ignore[arg-type]
+        if _OWNER not in self._ask(f"SHOW TBLPROPERTIES {name}"):
             raise ConformalError(
                 f"The table {self.name}.{self._prefix}{table} was not made by conformal-spark. "
                 "Choose another `prefix` or `database`."
             )
-        details = {row[0]: row[1] for row in self.spark.sql(f"DESCRIBE EXTENDED {name}").collect()}
+        details = self._ask(f"DESCRIBE EXTENDED {name}")
         self._format = details.get("Provider", self._format).lower()
         return details.get("Location", "")
 

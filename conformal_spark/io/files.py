@@ -3,45 +3,58 @@
 import os
 import re
 import uuid
-from collections.abc import Callable
 from pathlib import Path
+from urllib.parse import unquote
 
-from pyspark import SparkFiles
 from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
 from conformal_spark.errors import ConformalError
 from conformal_spark.io.hadoop import HadoopPath
-from conformal_spark.io.session import is_submitted
+from conformal_spark.io.session import is_submitted, start_java
 
 _SCHEME = re.compile(r"[A-Za-z][\w+.-]+:/")
 
 
-def read_file(path: str, session: Callable[[], SparkSession], most: int) -> bytes | None:
-    """Look in the working folder, then in --files, then ask Spark. None if absent."""
-    too_large = ConformalError(
-        f"{path} is larger than the limit of {most:,} bytes. Check the path."
-    )
-    if not _SCHEME.match(path):
-        local = Path(path).expanduser()
-        if not local.is_file() and is_submitted() and session():
-            local = Path(SparkFiles.get(local.name)) if local.name == path else local
-        if local.is_file():
-            if local.stat().st_size > most:
-                raise too_large
-            return local.read_bytes()
-        if not is_submitted():
-            return None
+def read_file(path: str, most: int, spark: SparkSession | None = None) -> bytes | None:
+    """Look in the working folder, then in --files, then on Spark's file system. None if absent.
+
+    A config is read without `spark`, since its settings must be known before a session starts.
+    """
+    local = Path(path).expanduser()
+    if not _SCHEME.match(path) and local.is_file():
+        with local.open("rb") as file:
+            content: bytes | None = file.read(min(local.stat().st_size, most + 1))
+    elif is_submitted():
+        content = HadoopPath.of(spark, _shipped().get(path, path)).read(most + 1)
+    elif not _SCHEME.match(path):
+        content = None
+    elif spark is None:
+        start_java()
+        content = HadoopPath.of(None, path).read(most + 1)
+    else:
+        content = _read_through_sql(spark, path, most + 1)
+    if content and len(content) > most:
+        raise ConformalError(f"{path} is larger than the limit of {most:,} bytes. Check the path.")
+    return content
+
+
+def _shipped() -> dict[str, str]:
+    """Where each of spark-submit's --files comes from, by the name that the job knows it by."""
+    conf = start_java()
+    entries = ",".join(conf.get(key) or "" for key in ("spark.files", "spark.yarn.dist.files"))
+    parts = (entry.partition("#") for entry in entries.split(",") if entry)
+    return {alias or unquote(uri.rsplit("/", 1)[-1]): unquote(uri) for uri, _, alias in parts}
+
+
+def _read_through_sql(spark: SparkSession, path: str, most: int) -> bytes | None:
+    """On Spark Connect there is no JVM to ask."""
     try:
-        files = session().read.format("binaryFile").load(path)
+        files = spark.read.format("binaryFile").load(path)
     except AnalysisException:
         return None
-    found = files.selectExpr(f"if(length <= {most}, content, NULL)").take(2)
-    if len(found) != 1:
-        return None
-    if found[0][0] is None:
-        raise too_large
-    return bytes(found[0][0])
+    found = files.selectExpr(f"substring(content, 1, {most})").take(2)
+    return bytes(found[0][0]) if len(found) == 1 else None
 
 
 def write_file(spark: SparkSession, path: str, content: bytes) -> None:

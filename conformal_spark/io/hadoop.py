@@ -4,6 +4,7 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
+from pyspark import SparkContext
 from pyspark.sql import SparkSession
 
 
@@ -14,11 +15,16 @@ class HadoopPath:
     _path: Any
 
     @classmethod
-    def of(cls, spark: SparkSession, text: str) -> "HadoopPath":
-        new = spark._jvm.org.apache.hadoop.fs.Path  # type: ignore[union-attr]
-        path = new(text)
-        system = path.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf())
-        return cls(new, system, system.makeQualified(path))
+    def of(cls, spark: SparkSession | None, text: str) -> "HadoopPath":
+        """Without a session, Java must be running, and its launch settings apply."""
+        apache = SparkContext._jvm.org.apache  # type: ignore[union-attr]
+        if spark is None:
+            conf = apache.spark.deploy.SparkHadoopUtil.get().conf()
+        else:
+            conf = spark._jsparkSession.sessionState().newHadoopConf()
+        path = apache.hadoop.fs.Path(text)
+        system = path.getFileSystem(conf)
+        return cls(apache.hadoop.fs.Path, system, system.makeQualified(path))
 
     def __str__(self) -> str:
         return str(self._path.toString())
@@ -59,6 +65,15 @@ class HadoopPath:
         # Hadoop would move a folder into an existing one, and call that success.
         if target.exists() or not self._system.rename(self._path, target._path):
             raise OSError(f"Could not move {self} to {target}.")
+
+    def read(self, most: int) -> bytes | None:
+        if not self.is_file():
+            return None
+        stream = self._system.open(self._path)
+        try:
+            return bytes(stream.readNBytes(most))
+        finally:
+            stream.close()
 
     def write(self, content: bytes) -> None:
         draft = self.parent / f".{uuid.uuid4().hex}"

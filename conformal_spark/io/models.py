@@ -63,7 +63,7 @@ def load_model(spark: SparkSession, reference: ModelRef, spec: Spec) -> Model:
 
 
 def _read(spark: SparkSession, path: str) -> bytes | None:
-    return read_file(path, lambda: spark, MAX_MODEL_BYTES)
+    return read_file(path, MAX_MODEL_BYTES, spark)
 
 
 def _features(reference: ModelRef, fitted_on: tuple[str, ...], spec: Spec) -> tuple[str, ...]:

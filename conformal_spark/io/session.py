@@ -72,21 +72,28 @@ def start_session(
     wanted = dict(_DEFAULTS)
     if uses_catalog:
         wanted["spark.sql.catalogImplementation"] = "hive"
-    if is_submitted():
-        SparkContext._ensure_initialized()  # SparkConf sees the submitted settings only after this
-    else:
-        _require_java()
-        if settings.get("spark.master", "local").startswith("local"):
-            wanted |= local_settings(tiny)
-            os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
-            os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    conf = SparkConf()
-    for name, value in (wanted | dict(settings)).items():
-        conf.setIfMissing(name, value)
+    if not is_submitted() and settings.get("spark.master", "local").startswith("local"):
+        wanted |= local_settings(tiny)
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
+    wanted |= settings
+    conf = start_java(wanted)
+    for name, value in wanted.items():
+        if not (is_submitted() and conf.contains(name)):
+            conf.set(name, value)
     # PySpark 4 logs each analysis error as JSON, even one that is caught and explained.
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         logging.getLogger(name).disabled = True
     return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+def start_java(settings: Mapping[str, str] | None = None) -> SparkConf:
+    """Launch the JVM, or connect to spark-submit's, and give the settings that it started with."""
+    if not is_submitted():
+        _require_java()
+    launch = SparkConf(loadDefaults=False).setAll(list((settings or local_settings()).items()))
+    SparkContext._ensure_initialized(conf=launch)
+    return SparkConf()
 
 
 def _require_java() -> None:

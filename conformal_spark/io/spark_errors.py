@@ -21,6 +21,10 @@ _KNOWN = (
         r"|INVALID_DATETIME_PATTERN)\w*[\].].*",
         "Check `where`, `derive`, the input's `options` and the run id.",
     ),
+    (
+        r"No FileSystem for scheme.*|Class org\.apache\.hadoop\.fs\.\S+ not found",
+        "Check the path, or add that file system's connector to Spark's jars.",
+    ),
     (r"\S+ is not a Parquet file", "Repair the file, or set the input's `format`."),
     (
         r"Parquet column cannot be converted.*|\[FAILED_READ_FILE.PARQUET_COLUMN_DATA_TYPE.*",

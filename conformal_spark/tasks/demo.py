@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,11 +23,11 @@ _AGE_BAND = (
     "CASE WHEN age < 40 THEN '18-39' WHEN age < 55 THEN '40-54' "
     f"WHEN age < 70 THEN '55-69' ELSE '{OLDEST}' END"
 )
-_RUNS = {
-    "1-marginal": {},
+_RUNS: dict[str, dict[str, Any]] = {
+    "1-marginal": {"discover": ["age", "diabetic"]},
     "2-mondrian": {"group_by": ["age_band"]},
-    "3-normalized": {"method": "normalized", "group_by": ["age_band"]},
-    "4-cqr": {"method": "cqr", "group_by": ["age_band"]},
+    "3-normalized": {"group_by": ["age_band"], "method": "normalized", "scale": "sigma"},
+    "4-cqr": {"group_by": ["age_band"], "method": "cqr", "low": "q_lo", "high": "q_hi"},
 }
 
 
@@ -63,23 +64,22 @@ def demo(spark: SparkSession, folder: str) -> Iterator[str]:
     generate_patients().to_parquet(content)
     write_file(spark, patients, content.getvalue())
     held_out = {"path": patients, "where": "split = 'test'"}
+    shared: dict[str, Any] = {
+        "label": "systolic",
+        "prediction": "pred",
+        "derive": {"age_band": _AGE_BAND},
+        "segments": ["age_band", "sex"],
+        "inputs": {
+            "calibration": {"path": patients, "where": "split = 'cal'"},
+            "scoring": held_out,
+            "evaluation": held_out,
+        },
+        "output": {"path": tables},
+    }
     for run_id, choices in _RUNS.items():
-        config = Config(
-            label="systolic",
-            **{"prediction": "pred", "scale": "sigma", "low": "q_lo", "high": "q_hi"} | choices,
-            derive={"age_band": _AGE_BAND},
-            segments=["age_band", "sex"],
-            discover=["age", "diabetic"] if not choices else [],
-            inputs={
-                "calibration": {"path": patients, "where": "split = 'cal'"},
-                "scoring": held_out,
-                "evaluation": held_out,
-            },
-            output={"path": tables},
-        )
-        job = Job(spark, config, run_id)
+        job = Job(spark, Config(**shared | choices), run_id)
         run_steps(job, ["calibrate", "score", "evaluate"])
-        if not choices:
+        if "group_by" not in choices:
             yield "One threshold for all generated patients:\n\n" + job.summaries[-1]
             report(job, run_id, html)
     coverage = store.read("coverage")

@@ -8,6 +8,7 @@ from conformal_spark.core.columns import group_kinds
 from conformal_spark.core.model import Model
 from conformal_spark.errors import ConformalError
 from conformal_spark.io.models import load_models
+from conformal_spark.io.sources import Needs
 from conformal_spark.settings import Config
 from conformal_spark.spec import Spec
 from conformal_spark.tasks.calibrate import calibrate
@@ -33,6 +34,9 @@ def run_steps(job: Job, steps: Collection[str], pinned: str | None = None) -> bo
     """True unless the coverage gate failed."""
     is_late = "evaluate" in steps and job.config.inputs.labels is not None
     passed = True
+    if is_late and len(steps) > 1 and (labels := job.config.inputs.labels):
+        # The earlier steps are published before the labels are matched, so check those now.
+        job.read("labels", Needs(numbers=[job.config.label], keys=labels.key))
     if on_rows := [step for step in steps if not (is_late and step == "evaluate")]:
         with job.publishing():
             passed = _run_on_rows(job, on_rows, pinned)

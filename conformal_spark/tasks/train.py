@@ -129,7 +129,9 @@ def _sample(
             "Check its path or table, and `where`."
         )
     # Spark's sample has a random size, so draw a little too much and trim.
-    drawn = rows.sample(fraction=min(1.0, (most + 6 * most**0.5) / count), seed=seed).toPandas()
+    drawn: Any = rows.sample(
+        fraction=min(1.0, (most + 6 * most**0.5) / count), seed=seed
+    ).toPandas()
     return drawn.sample(min(most, len(drawn)), random_state=seed).apply(with_nan_gaps)
 
 

@@ -120,6 +120,6 @@ def _add_leaves(
                 alive[tree] &= masks[at, tree]
         total = baseline
         for tree in range(trees):
-            total += leaves[tree, trailing_zeros(alive[tree])]
+            total += leaves[tree, trailing_zeros(alive[tree])]  # type: ignore[index, call-arg]
         totals[row] = total
     return totals

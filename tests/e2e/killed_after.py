@@ -1,4 +1,4 @@
-"""killed_after.py N ARGUMENTS: the CLI, with SIGKILL to Python and Java after the Nth file change."""
+"""killed_after.py N ARGUMENTS: the CLI, with SIGKILL to Python and Java after N file changes."""
 
 import itertools
 import os

@@ -85,7 +85,7 @@ def ship(folder, source):
         | {name: {"path": (folder / "new").as_uri()} for name in ("scoring", "evaluation")},
         "output": {"path": (folder / "out").as_uri()},
         # No such master exists: what spark-submit sets must win.
-        "spark": {"spark.master": "nonsense"},
+        "spark": {"spark.master": "nonsense", "spark.sql.parquet.compression.codec": "zstd"},
     }
     (folder / "shipped/job.yaml").write_text(yaml.safe_dump(config))
     return harness.environment(SPARK_HOME=SPARK_HOME)
@@ -101,6 +101,7 @@ def test_the_three_jobs_run_with_a_model(cluster, source, tmp_path):
     for step in ("calibrate", "score", "evaluate"):
         output = call(*submission(url, tmp_path, step, "007"), cwd=tmp_path, env=env)
     assert "worst segment" in output
+    assert list((tmp_path / "out").glob("intervals/*/*.zstd.parquet"))
     q = (fit_on.y - model.predict(fit_on[["x"]])).abs().groupby(fit_on.g).agg(exact_threshold)
     intervals = stored(tmp_path / "out", "intervals").sort_values("id")
     np.testing.assert_allclose(intervals.interval_upper, model.predict(new[["x"]]) + new.g.map(q))

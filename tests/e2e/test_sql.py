@@ -23,7 +23,8 @@ def test_the_daily_config_and_the_documented_queries(spark, cli):
     )
     dated.write.saveAsTable("shop.deliveries")
     spark.sql(
-        "CREATE VIEW shop.orders AS SELECT order_id, region, predicted_minutes, day FROM shop.deliveries"
+        "CREATE VIEW shop.orders AS "
+        "SELECT order_id, region, predicted_minutes, day FROM shop.deliveries"
     )
     config = yaml.safe_load((ROOT / "conf/daily.yaml").read_text())
     assert cli("calibrate", "--run-id", DAYS[0], **config).code == 0
