@@ -46,10 +46,14 @@ def _shape(bench, title, shape, keys, target, approximate_target=None):
     room = {peers.apply_in_pandas: 3}
     finalists = [p for p in peers.EXACT if times[p] <= room.get(p, 1.2) * min(times.values())]
     inexact = [peers.percentile_approx] if approximate_target else []
-    results = bench.race(**contenders(bench.rows, finalists + inexact))
+    first = bench.race(1, **contenders(bench.rows, finalists))
     for peer in finalists:
-        _assert_same(results["ours"].answer, results[peer.__name__].answer, keys)
-    fastest = min((peer.__name__ for peer in finalists), key=lambda name: results[name].seconds)
+        _assert_same(first["ours"].answer, first[peer.__name__].answer, keys)
+    best = min(finalists, key=lambda peer: first[peer.__name__].seconds)
+    results, fastest = first, best.__name__
+    if bench.repeats > 1 or inexact:
+        # The first round doubles as the warm-up.
+        results = bench.race(**contenders(bench.rows, [best, *inexact]))
     show(f"calibrate, {title}", results, fastest, target)
     if approximate_target:
         show(f"calibrate, {title}", results, "percentile_approx", approximate_target)

@@ -13,6 +13,6 @@ else:
     calibration, scoring = map(spark.read.parquet, inputs)
     getattr(peers, mode)(calibration, ["g"]).write.parquet(f"{out}/thresholds")
     intervals = peers.joined_intervals(scoring, spark.read.parquet(f"{out}/thresholds"))
-    intervals.write.parquet(f"{out}/intervals")
+    peers.tagged(intervals).write.parquet(f"{out}/intervals")
     groupings = [[], ["g"], ["region"], ["channel"], ["month"]]
     peers.coverage_by_group_by(intervals, groupings).write.parquet(f"{out}/coverage")

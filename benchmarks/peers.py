@@ -65,6 +65,11 @@ def _with_interval(rows, udf, columns):
     return rows.withColumn("interval", interval).select(*rows.columns, "interval.*")
 
 
+def tagged(intervals):
+    """With the product's other two columns, as constants, so that both write the same table."""
+    return intervals.selectExpr("*", "'ok' AS interval_status", "'0123456789ab' AS calibration_id")
+
+
 def crepes_intervals(rows, regressor, names):
     """Integer bins: crepes compares each bin with every row, which is slow on strings."""
     shared = rows.sparkSession.sparkContext.broadcast(regressor)

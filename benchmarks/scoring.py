@@ -47,14 +47,16 @@ def columns(bench):
     codes, names = pd.factorize(held_out["g"])
     crepes = ConformalRegressor().fit((held_out["y"] - held_out["pred"]).to_numpy(), bins=codes)
     calibration = calibrate(bench.spark.createDataFrame(held_out), SPEC)
+    theirs = peers.crepes_intervals(rows, crepes, list(names))
     results = bench.race(
-        bench.repeats + 2,
         ours=_writer("ours", lambda: calibration.transform(rows)),
-        crepes=_writer("crepes", lambda: peers.crepes_intervals(rows, crepes, list(names))),
+        crepes=_writer("crepes", lambda: peers.tagged(theirs)),
+        **{"crepes, bounds only": _writer("bare", lambda: theirs)},
         copy=_writer("copy", lambda: rows),
     )
     _assert_same_intervals(results["ours"].answer, results["crepes"].answer, size)
     show(f"score {size:,} rows from columns", results, "crepes", 2.5)
+    show(f"score {size:,} rows from columns", results, "crepes, bounds only")
     show(f"score {size:,} rows from columns", results, "copy", at_most=1.3)
 
 
@@ -73,9 +75,11 @@ def _model_race(bench, title, losses, conformalizer, method, **options):
     spec = Spec(label="y", method=method, **roles)
     calibration = calibrate(bench.spark.createDataFrame(held_out), spec)
     rows = bench.spark.read.parquet(data.table(data.featured, size, bench.seed)).drop("y")
+    theirs = peers.tagged(peers.mapie_intervals(rows, mapie, features, **options))
+    predicted = [f"model_{role}" for role in roles]
     results = bench.race(
-        ours=_writer("ours", lambda: calibration.transform(rows)),
-        MAPIE=_writer("mapie", lambda: peers.mapie_intervals(rows, mapie, features, **options)),
+        ours=_writer("ours", lambda: calibration.transform(rows).drop(*predicted)),
+        MAPIE=_writer("mapie", lambda: theirs),
     )
     _assert_same_intervals(results["ours"].answer, results["MAPIE"].answer, size)
     show(f"score {size:,} rows, {title}", results, "MAPIE", 2.5)

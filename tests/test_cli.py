@@ -192,5 +192,5 @@ def test_compare_prices_the_reflex_of_lowering_alpha(cli, source, tmp_path):
     assert "(under)" not in "".join(lines[1:])
     neediest = exact_threshold((fit_on.y - fit_on.pred).abs()[fit_on.g == "b"])
     assert "alpha lowered to 0.05" in lines[2]
-    assert f" {2 * neediest:.4g} " in lines[2]
+    assert f" {2 * neediest:#.4g} " in lines[2]
     assert not (tmp_path / "out").exists()

@@ -68,6 +68,7 @@ def test_ordinary_forms_give_the_same_rows(spark, tmp_path, content, settings):
         (CLEAN.encode("latin-1"), {}, "encoding"),
         (CLEAN.encode("utf-16"), {}, "encoding"),
         (CLEAN + "Total\n", {}, "as many fields as the header"),
+        (CLEAN + "Total,,78,,-1998.5\n", {}, "row of totals"),
         ("", {}, "is empty"),
     ],
 )
@@ -85,6 +86,14 @@ def test_files_with_columns_in_another_order_are_not_mixed_up(cli, tmp_path):
     )
     assert done.code == 2
     assert "same header" in done.err
+
+
+@pytest.mark.parametrize(("header", "files"), [(",y,pred,,", 1), (",y,pred,a,b", 2)])
+def test_unnamed_columns_are_read(spark, tmp_path, header, files):
+    for index in range(files):
+        (tmp_path / f"{index}.csv").write_text(f"{header}\n0,1.5,2,,\n")
+    rows = read_source(spark, Source(path=str(tmp_path), format="csv"), "1", Needs(numbers=["y"]))
+    assert [row.y for row in rows.collect()] == [1.5] * files
 
 
 def test_formats_mix_between_steps(cli, tmp_path):

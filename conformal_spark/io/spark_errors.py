@@ -7,8 +7,9 @@ from conformal_spark.errors import ConformalError, first_line
 _KNOWN = (
     (
         r"(?:MALFORMED_CSV_RECORD\] )?Malformed CSV record: .*",
-        "Every row needs as many fields as the header. Remove titles, notes and totals, and put "
-        "values that contain the separator (decimal commas too) in quotes.",
+        "Every row needs as many fields as the header. Remove titles, notes and totals, put "
+        "values that contain the separator (decimal commas too) in quotes, "
+        "and end all lines alike.",
     ),
     (
         r"(?:CSV header does not conform|Number of column in CSV header).*",

@@ -29,7 +29,7 @@ _FORMS = {
 }
 _REMEDIES = {
     "double": "For decimal commas set `decimal: ','` on the input; save numbers without units or "
-    "thousands separators.",
+    "thousands separators, and keep the header to one line.",
     "date": "Set its spelling on the input, such as `options: {dateFormat: dd/MM/yyyy}`.",
 }
 

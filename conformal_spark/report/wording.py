@@ -20,7 +20,7 @@ def target(alpha: float) -> str:
 
 
 def amount(value: float | None) -> str:
-    return "-" if value is None else f"{value:,.0f}" if 1000 <= value < 1e12 else f"{value:.4g}"
+    return "-" if value is None else f"{value:,.0f}" if 1000 <= value < 1e12 else f"{value:#.4g}"
 
 
 def chance(p_value: float | None) -> str:

@@ -38,7 +38,7 @@ def build_tables(ensemble: Ensemble) -> Tables | None:
         return None
     thresholds: dict[int, set[float]] = {}
     for tree in trees:
-        for node in np.flatnonzero(tree.is_leaf == 0):
+        for node in np.flatnonzero(tree.is_leaf == 0).tolist():
             found = range(256) if node in tree.codes_going_left else [tree.threshold[node]]
             thresholds.setdefault(int(tree.feature[node]), {np.inf}).update(found)
     cuts = {feature: np.array([*sorted(found), np.nan]) for feature, found in thresholds.items()}
@@ -47,7 +47,7 @@ def build_tables(ensemble: Ensemble) -> Tables | None:
     if not cuts or starts[-1] * len(trees) * word.itemsize > MOST_TABLE_BYTES:
         return None
 
-    every_leaf = np.iinfo(word).max
+    every_leaf = 2 ** (8 * word.itemsize) - 1
     masks = np.full((len(trees), starts[-1]), every_leaf, dtype=word)
     leaves = np.zeros((len(trees), 8 * word.itemsize))
     start_of = dict(zip(cuts, starts, strict=False))

@@ -1,0 +1,145 @@
+"""python -m benchmarks.scale [CASE ...]: memory, growth, skew, and the cost of each option."""
+
+import contextlib
+import io
+import statistics
+import subprocess
+import sys
+import time
+
+import duckdb
+
+from benchmarks import data
+from benchmarks.timing import fresh, shuffle_bytes
+from benchmarks.whole_job import write_config
+from conformal_spark import Spec, calibrate
+from conformal_spark.cli import main
+from conformal_spark.io.session import start_session
+
+SPEC = Spec(label="y", prediction="pred", group_by=["g"])
+SMALL_HEAP = {"spark.driver.memory": "1g"}
+
+
+def seconds(action):
+    started = time.perf_counter()
+    action()
+    return time.perf_counter() - started
+
+
+def command(*arguments, **settings):
+    config, _ = write_config(**settings)
+
+    def run():
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            assert main([*arguments, "--config", str(config), "--run-id", "1"]) in (0, 3)
+
+    return seconds(run)
+
+
+def growth():
+    """Each group's scores are a permutation of 1..n, so each threshold must equal its rank."""
+    spark, times = start_session(SMALL_HEAP), {}
+    for rows in (40_000_000, 40_000_000, 400_000_000):
+        share = rows // 10
+        generated = spark.range(0, rows, 1, rows // 5_000_000).selectExpr(
+            "greatest(id % 10 - 5, 0) AS g",
+            f"1 + (id div 10) * 1000003 % {share} + if(id % 10 < 6, id % 10, 0) * {share} AS y",
+            "0 AS pred",
+        )
+        before, started = shuffle_bytes(spark), time.perf_counter()
+        found = calibrate(generated, SPEC).thresholds.collect()
+        times[rows] = time.perf_counter() - started
+        assert len(found) == 5 and all(row.threshold == row.rank for row in found)
+        shuffled = (shuffle_bytes(spark) - before) / 1e6
+        print(f"{rows:,} rows, 1 GB heap: {times[rows]:.1f} s, {shuffled:.1f} MB shuffled")
+    print(f"ten times the rows took {times[400_000_000] / times[40_000_000]:.1f}x the time")
+
+
+def many_groups():
+    spark, groups, inputs = start_session(SMALL_HEAP), 5_000_000, {}
+    for seed, (name, copies) in enumerate((("calibration", 4), ("scoring", 1))):
+        inputs[name] = {"path": fresh(name)}
+        rows = spark.range(0, groups * copies, 1, 8)
+        rows.selectExpr(f"id % {groups} g", f"randn({100 * seed}) y", "0D pred").write.parquet(
+            inputs[name]["path"]
+        )
+    inputs["evaluation"], out = inputs["scoring"], fresh("many")
+    settings = {"alpha": 0.2, "group_by": "g", "inputs": inputs, "output": {"path": out}}
+    for step in ("calibrate", "score", "evaluate"):
+        print(
+            f"{groups:,} groups, 1 GB heap, {step}: {command(step, **settings):.0f} s", flush=True
+        )
+    [(segments, coverage)] = duckdb.execute(
+        "SELECT count(*), avg(coverage) FROM read_parquet(?)", [f"{out}/coverage/*/*.parquet"]
+    ).fetchall()
+    assert segments == groups + 1 and abs(coverage - 0.8) < 0.002
+
+
+def skew():
+    spark = start_session({"spark.master": "local-cluster[2,1,1024]"})
+    calibrate(spark.read.parquet(data.table(data.skewed, 40_000_000, 100)), SPEC)
+    time.sleep(1)
+    store, tracker = spark.sparkContext._jsc.sc().statusStore(), spark.sparkContext.statusTracker()
+    jobs = map(tracker.getJobInfo, tracker.getJobIdsForGroup())
+    for stage in sorted({stage for job in jobs for stage in job.stageIds}):
+        tasks = store.taskList(stage, 0, 10_000)
+        metrics = [tasks.apply(i).taskMetrics().get() for i in range(tasks.size())]
+        rows = [
+            m.inputMetrics().recordsRead() + m.shuffleReadMetrics().recordsRead() for m in metrics
+        ]
+        if sum(rows) > 1000:
+            median = statistics.median(rows)
+            print(
+                f"stage {stage}: {len(rows)} tasks, median {median:,.0f} rows, most {max(rows):,}"
+            )
+
+
+def options():
+    spark, table = start_session({}), {}
+    for rows in (20_000, 20_000, 4_000_000):
+        fit_on, new = ({"path": data.table(data.skewed, rows, seed)} for seed in (100, 101))
+        as_csv = {"path": fresh("csv"), "format": "csv"}
+        spark.read.parquet(fit_on["path"]).write.csv(as_csv["path"], header=True)
+        inputs = {"calibration": fit_on, "scoring": new, "evaluation": new}
+        base = {"group_by": "g", "inputs": inputs, "output": {"path": fresh("options")}}
+        for name, (arguments, settings) in {
+            "calibrate, `also_protect`": (["calibrate"], {"also_protect": ["region"]}),
+            "calibrate, `delta`": (["calibrate"], {"delta": 0.05}),
+            "calibrate, CSV": (["calibrate"], {"inputs": {"calibration": as_csv}}),
+            "calibrate": (["calibrate"], {}),
+            "score": (["score"], {}),
+            "evaluate": (["evaluate"], {}),
+            "evaluate, late labels": (["evaluate"], {"inputs": {"labels": new | {"key": "id"}}}),
+            "evaluate, `discover` 3 columns": (
+                ["evaluate"],
+                {"discover": ["region", "month", "pred"]},
+            ),
+            "compare, 3 variants": (["compare"], {}),
+            "report": (["report", "--html", fresh("report.html")], {}),
+        }.items():
+            table.setdefault(name, {})[rows] = command(*arguments, **base | settings)
+    print("| command | 20,000 rows, s | 4,000,000 rows, s |\n|---|---:|---:|")
+    for name, times in table.items():
+        print(f"| {name} | {times[20_000]:.1f} | {times[4_000_000]:.1f} |")
+
+
+def one_machine():
+    path = data.table(data.skewed, 40_000_000, 100)
+    query = (
+        f"SELECT g, list_sort(list(abs(y - pred)))[(9 * (count(*) + 1) + 9) // 10] "
+        f"FROM '{path}/*.parquet' GROUP BY g"
+    )
+    print(f"DuckDB, 40,000,000 rows: {seconds(lambda: duckdb.sql(query).fetchall()):.1f} s")
+    cold = seconds(lambda: calibrate(start_session({}).read.parquet(path), SPEC))
+    print(f"conformal-spark, with Spark's start: {cold:.1f} s")
+
+
+CASES = {case.__name__: case for case in (growth, many_groups, skew, options, one_machine)}
+
+if __name__ == "__main__":
+    data.FOLDER.mkdir(exist_ok=True)
+    if len(names := sys.argv[1:] or CASES) == 1:
+        CASES[sys.argv[1]]()
+    else:
+        for name in names:  # Each needs a JVM with its own settings.
+            subprocess.run([sys.executable, "-m", "benchmarks.scale", name], check=True)
