@@ -7,8 +7,8 @@ from benchmarks.timing import HEADER, Bench
 from conformal_spark.io.session import start_session
 
 CASES = [
-    *(calibration.skewed, calibration.marginal, calibration.flights, calibration.zipf),
-    *(calibration.giant, calibration.even, calibration.alphas),
+    *(calibration.alphas, calibration.skewed, calibration.coded, calibration.marginal),
+    *(calibration.flights, calibration.zipf, calibration.giant, calibration.even),
     *(scoring.columns, scoring.model, scoring.cqr, scoring.evaluate),
     *(whole_job.large, whole_job.small),
 ]

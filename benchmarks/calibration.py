@@ -60,7 +60,11 @@ def _shape(bench, title, shape, keys, target, approximate_target=None):
 
 
 def skewed(bench):
-    _shape(bench, "5 skewed groups", data.skewed, ["g"], 4, 2)
+    _shape(bench, "5 skewed groups, string keys", data.skewed, ["g"], 4, 2)
+
+
+def coded(bench):
+    _shape(bench, "5 skewed groups, integer keys", data.coded, ["g"], 4, 2)
 
 
 def marginal(bench):
@@ -86,5 +90,6 @@ def even(bench):
 def alphas(bench):
     rows = bench.spark.read.parquet(data.table(data.skewed, bench.rows, bench.seed))
     three = partial(_ours, rows, SPEC.replace(alpha=[0.2, 0.1, 0.05]))
+    three()  # The first case warms up the JVM.
     results = bench.race(ours=three, **{"one alpha": partial(_ours, rows, SPEC)})
     show("calibrate, three alphas", results, "one alpha", at_most=1.5)

@@ -41,6 +41,11 @@ def skewed(random, first, rows, total):
     return _table(random, first, key, codes, random.normal(size=rows))
 
 
+def coded(random, first, rows, total):
+    codes = _choose(random, rows, [60, 20, 10, 7, 3])
+    return _table(random, first, codes.astype(np.int32), codes, random.gumbel(size=rows))
+
+
 def zipf(random, first, rows, total):
     codes = _choose(random, rows, 1 / np.arange(1, 1001))
     return _table(random, first, codes.astype(np.int32), codes, random.standard_t(3, rows))

@@ -42,8 +42,8 @@ class Ruler(NamedTuple):
     groups: int
 
     def bucket(self) -> str:
-        # Spark's fast hash map holds 65,536 cells. Every operation here is monotone in floats.
-        steps = float(min(max(65_536 // max(self.groups, 1), 16), 128))
+        # All cells should fit Spark's fast hash map. Each operation here is monotone in floats.
+        steps = float(min(max(32_768 // max(self.groups, 1), 16), 256))
         distance = f"((score - {sql_double(self.centre)}) * {sql_double(1 / self.spread)})"
         return f"int(signum({distance}) * ({steps}D - {steps}D / (1D + abs({distance}))))"
 
@@ -160,12 +160,13 @@ def _split(scores: DataFrame, targets: _Targets, keys: Sequence[str]) -> DataFra
 def _rows_in(scores: DataFrame, targets: _Targets, which: str, keys: Sequence[str]) -> DataFrame:
     if targets.ranges is not None:
         # A few comparisons cost far less than a join, and discard most rows.
-        tests = (
-            f"score >= {sql_double(lo)} AND score <= {sql_double(hi)}" for lo, hi in targets.ranges
-        )
+        # Nested from the lowest range up, since most scores lie below all of them.
+        test = "false"
+        for lo, hi in reversed(targets.ranges):
+            test = f"score >= {sql_double(lo)} AND (score <= {sql_double(hi)} OR {test})"
         # Spark would copy the score's formula into each comparison, unless it looks volatile.
         once = scores.withColumn("score", F.expr("if(spark_partition_id() >= 0, score, NULL)"))
-        scores = once.where(" OR ".join(tests) or "false")
+        scores = once.where(test)
     wanted = targets.table.where(which).selectExpr(
         *(f"{key} AS wanted_{key}" for key in keys), "target", "lo", "hi"
     )

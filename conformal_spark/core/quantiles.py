@@ -22,7 +22,7 @@ _SAMPLED_IF_LARGE = 50
 
 @dataclass(frozen=True)
 class Limits:
-    probe_rows: int = 100_000
+    probe_rows: int = 50_000
     sort_rows: int = 1_000_000  # the most scores that one task holds in an array
 
 
