@@ -9,7 +9,7 @@ from conformal_spark.io.session import start_session
 CASES = [
     *(calibration.alphas, calibration.skewed, calibration.coded, calibration.marginal),
     *(calibration.flights, calibration.zipf, calibration.giant, calibration.even),
-    *(scoring.columns, scoring.model, scoring.cqr, scoring.evaluate),
+    *(scoring.narrow, scoring.wide, scoring.model, scoring.cqr, scoring.evaluate),
     *(whole_job.large, whole_job.small),
 ]
 

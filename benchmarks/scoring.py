@@ -37,9 +37,17 @@ def _assert_same_intervals(ours, theirs, rows):
     assert matched == rows and gap < 1e-9, (matched, gap)
 
 
-def columns(bench):
+def narrow(bench):
+    _columns_race(bench, ["id", "g", "pred"])
+
+
+def wide(bench):
+    _columns_race(bench, ["id", "g", "pred", *SEGMENTS])
+
+
+def _columns_race(bench, carried):
     size = bench.rows // 4
-    rows = bench.spark.read.parquet(data.table(data.skewed, size, bench.seed)).drop("y")
+    rows = bench.spark.read.parquet(data.table(data.skewed, size, bench.seed)).select(carried)
     held_out = pd.read_parquet(data.table(data.skewed, CALIBRATION_ROWS, bench.seed + 1))
     # Where 0.9 (n + 1) is whole crepes takes one rank too many, so avoid those sizes.
     place = held_out.groupby("g").cumcount()
@@ -55,9 +63,10 @@ def columns(bench):
         copy=_writer("copy", lambda: rows),
     )
     _assert_same_intervals(results["ours"].answer, results["crepes"].answer, size)
-    show(f"score {size:,} rows from columns", results, "crepes", 2.5)
-    show(f"score {size:,} rows from columns", results, "crepes, bounds only")
-    show(f"score {size:,} rows from columns", results, "copy", at_most=1.3)
+    title = f"score {size:,} rows of {len(carried)} columns"
+    show(title, results, "crepes", 2.5)
+    show(title, results, "crepes, bounds only")
+    show(title, results, "copy", at_most=1.3)
 
 
 def _model_race(bench, title, losses, conformalizer, method, **options):

@@ -20,11 +20,11 @@ ALPHAS = ("0.1", "0.45", "0.02")
 RULES = [RankRule(Decimal(alpha)) for alpha in ALPHAS]
 # The limits, the groups of two rows to add, and the steps that the route must take.
 ROUTES = {
-    "one task": (Limits(), 0, set()),
+    "one task": (Limits(), 0, {"_sort_whole"}),
     "narrow": (Limits(400, 10**6), 0, {"narrow_and_sort"}),
     "narrow again": (Limits(400, 20), 0, {"narrow_and_sort", "_split"}),
-    "sort": (Limits(400, 10**6), 2000, {"_sort_many"}),
-    "narrow some, sort the rest": (Limits(400, 100), 2000, {"narrow_and_sort", "_sort_many"}),
+    "sort": (Limits(400, 10**6), 2000, {"_sort_whole"}),
+    "narrow some, sort the rest": (Limits(400, 100), 2000, {"narrow_and_sort", "_sort_whole"}),
 }
 
 
@@ -76,7 +76,7 @@ def test_thresholds_equal_a_numpy_sort(spark, route, drawn, seed):
     with pytest.MonkeyPatch.context() as patch:
         for module, name in (
             (quantiles, "narrow_and_sort"),
-            (quantiles, "_sort_many"),
+            (quantiles, "_sort_whole"),
             (narrowing, "_split"),
         ):
             step = getattr(module, name)

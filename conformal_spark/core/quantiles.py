@@ -66,14 +66,14 @@ def order_statistics(
         .selectExpr(*(f"{key} AS wanted_{key}" for key in keys))
     )
     if not large_groups:
-        return _sort_many(scores, keys, rules)
+        return _sort_whole(scores, keys, rules)
     in_large, in_small = (
         scores.join(as_lookup(large, large_groups), same_keys(keys), how)
         for how in ("left_semi", "left_anti")
     )
     ruler = ruler._replace(groups=large_groups)
     narrowed = narrow_and_sort(scores, in_large, keys, rules, ruler, limits.sort_rows)
-    return narrowed.unionByName(_sort_many(in_small, keys, rules))
+    return narrowed.unionByName(_sort_whole(in_small, keys, rules))
 
 
 def _recurring_groups(head: DataFrame, keys: Sequence[str], rows: int) -> tuple[int, int]:
@@ -86,13 +86,6 @@ def _recurring_groups(head: DataFrame, keys: Sequence[str], rows: int) -> tuple[
         .agg(F.expr("count(*) AS size"), F.expr("min(early) != max(early) AS recurs"))
     )
     return tuple(one_row(groups.where("recurs"), "count(*)", "coalesce(sum(size), 0)"))
-
-
-def _sort_many(scores: DataFrame, keys: Sequence[str], rules: Sequence[RankRule]) -> DataFrame:
-    # Spark groups by sorting on a prefix of the first key, and keys often share their prefix.
-    # Shuffling first spares a partial aggregate that would not shrink small groups.
-    hashed = scores.repartition(*keys).withColumn("key_hash", F.xxhash64(*keys))
-    return _sort_whole(hashed, ["key_hash", *keys], rules).drop("key_hash")
 
 
 def _sort_whole(scores: DataFrame, keys: Sequence[str], rules: Sequence[RankRule]) -> DataFrame:
