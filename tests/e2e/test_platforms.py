@@ -86,7 +86,7 @@ def test_the_demo_runs_from_a_git_url_and_from_the_wheel(tmp_path):
     call(sys.executable, "-m", "venv", "env", cwd=tmp_path)
     installed, [wheel] = tmp_path / "env/bin", (ROOT / "dist").glob("*.whl")
     for origin, package in (
-        ("git", f"conformal-spark[spark] @ git+{ROOT.as_uri()}"),
+        ("git", f"conformal-spark[spark] @ git+file://localhost{ROOT}"),
         ("wheel", f"{wheel}[spark]"),
     ):
         call(
