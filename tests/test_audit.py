@@ -208,3 +208,18 @@ def test_search_then_confirmation_rarely_invents_a_slice():
             false_runs += share_of_runs_flagged(table, 1)
     assert proposals > 50
     assert false_runs <= 0.05 * 500
+
+
+def test_past_the_broadcast_limit_thresholds_are_joined_by_a_shuffle(spark, monkeypatch, capsys):
+    monkeypatch.setattr("conformal_spark.core.frames.BROADCAST_ROWS", 1)
+    rows = spark.createDataFrame(labelled({"a": range(1, 20), None: range(1, 10)}))
+    calibration = calibrate(rows, spec(group_by="g"))
+    scored = calibration.transform(rows)
+    assert {row.g: round(row.interval_upper) for row in scored.collect()} == {"a": 18, None: 9}
+    scored.explain()
+    assert "Broadcast" not in capsys.readouterr().out
+    assert by_segment(calibration.evaluate(rows), "n_covered") == {
+        "overall": 27,
+        "a": 18,
+        "null": 9,
+    }
