@@ -65,23 +65,22 @@ def _cells(issued: DataFrame, spec: Spec, plain: dict[str, str]) -> DataFrame:
         *(f"interval_{end}{s}" for s in spec.suffixes for end in ("lower", "upper", "status")),
     )
     first = spec.suffixes[0]
-    judged = is_judged("y", first)
-    sums = [
-        "count(*) AS rows",
-        f"sum(if({judged}, 1L, 0L)) AS n",
-        f"count(*) - count(interval_lower{first}) AS n_no_interval",
-    ]
+    # Null stands for "not judged" and "not finite", which the aggregates then skip.
+    rows = rows.withColumn("y", F.expr(f"if({is_judged('y', first)}, y, NULL)"))
+    sums = ["count(*) AS rows", "count(y) AS n"]
+    sums.append(f"count(*) - count(interval_lower{first}) AS n_no_interval")
     levels = []
     for level, suffix in enumerate(spec.suffixes):
-        lower, upper = f"interval_lower{suffix}", f"interval_upper{suffix}"
-        finite = f"{judged} AND {upper} - {lower} < {INFINITY}"
+        lower, upper, width = f"interval_lower{suffix}", f"interval_upper{suffix}", f"w{level}"
+        finite = f"y IS NOT NULL AND {upper} - {lower} < {INFINITY}"
+        rows = rows.withColumn(width, F.expr(f"if({finite}, {upper} - {lower}, NULL)"))
         terms = (
-            f"if({judged} AND y < {lower}, 1L, 0L)",
-            f"if({judged} AND y > {upper}, 1L, 0L)",
-            f"if({judged} AND {is_unbounded(suffix)}, 1L, 0L)",
-            f"if({finite}, 1L, 0L)",
-            f"if({finite}, {upper} - {lower}, 0D)",
-            f"if({finite}, greatest({lower} - y, y - {upper}, 0D), 0D)",
+            f"if(y < {lower}, 1L, 0L)",
+            f"if(y > {upper}, 1L, 0L)",
+            f"if(y IS NOT NULL AND {is_unbounded(suffix)}, 1L, 0L)",
+            f"if({width} IS NULL, 0L, 1L)",
+            f"coalesce({width}, 0D)",
+            f"if({width} IS NULL, 0D, greatest({lower} - y, y - {upper}, 0D))",
         )
         sums += [f"sum({term}) AS {n}{level}" for n, term in zip(_PER_LEVEL, terms, strict=True)]
         fields = ", ".join(f"{name}{level} AS {name}" for name in _PER_LEVEL)

@@ -14,6 +14,8 @@ from conformal_spark.spec import Grouping, Spec, grouping_name
 
 # A row in several groups takes the highest state, as it takes the highest threshold.
 STATES = ("ok", "pooled", "small_group", "unseen_group")
+# Comparing a key with a few constants is faster than looking it up in a broadcast table.
+INLINE_ROWS = 24
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,8 @@ def _join(
 ) -> DataFrame:
     # Keys are stored as text. Casting them back, not the rows forward, keeps the join cheap.
     conditions = [f"grouping = {sql_text(grouping_name(grouping))}", "status != 'pool'"]
-    keys, matches = [], []
+    keys, own_keys = [], []
     tallies = thresholds.tallies_of(grouping)
-    equals = "<=>" if any(tally.has_null_key for tally in tallies) else "="
     for index, (stored, name) in enumerate(zip(grouping, names, strict=True)):
         field, text = columns.field(frame, name), f"group_key[{sql_text(stored)}]"
         own, typed = sql_name(field.name), f"try_cast({text} AS {field.dataType.simpleString()})"
@@ -84,7 +85,7 @@ def _join(
             # A stored integer too wide for this column must not turn into the null group.
             conditions.append(f"({text} IS NULL OR {typed} IS NOT NULL)")
         keys.append(F.expr(f"{typed} AS {prefix}_key{index}"))
-        matches.append(f"{own} {equals} {prefix}_key{index}")
+        own_keys.append(own)
 
     state = "CASE status " + " ".join(f"WHEN '{s}' THEN {i}" for i, s in enumerate(STATES)) + " END"
     values = {}
@@ -101,4 +102,31 @@ def _join(
     else:
         wide = rows.groupBy(*keys).agg(*(F.expr(f"max({sql}) AS {n}") for n, sql in values.items()))
     groups = sum(tally.groups for tally in tallies)
+    if 0 < groups <= INLINE_ROWS:
+        return _inline(frame, own_keys, wide, prefix)
+    equals = "<=>" if any(tally.has_null_key for tally in tallies) else "="
+    matches = [f"{own} {equals} {prefix}_key{index}" for index, own in enumerate(own_keys)]
     return frame.join(as_lookup(wide, groups), F.expr(" AND ".join(matches)), "left")
+
+
+def _inline(frame: DataFrame, keys: Sequence[str], lookup: DataFrame, prefix: str) -> DataFrame:
+    """A left join with a few rows, whose first columns are the keys, written as constants."""
+    key_columns, value_columns = lookup.dtypes[: len(keys)], lookup.dtypes[len(keys) :]
+    # As hex, a key survives the trip through Python whatever its bytes are.
+    as_hex = (f"hex(string({name})) AS {name}" for name, _ in key_columns)
+    rows = lookup.selectExpr(*as_hex, *(name for name, _ in value_columns)).collect()
+    cases = ["WHEN false THEN 0"]
+    for place, row in enumerate(rows):
+        tests = (
+            f"{own} IS NULL"
+            if row[name] is None
+            else f"{own} = cast(string(X'{row[name]}') AS {kind})"
+            for own, (name, kind) in zip(keys, key_columns, strict=True)
+        )
+        cases.append(f"WHEN {' AND '.join(tests)} THEN {place}")
+    values = []
+    for name, kind in value_columns:
+        items = ("NULL" if row[name] is None else sql_double(row[name]) for row in rows)
+        values.append(f"cast(array({', '.join(items)}) AS array<{kind}>)[{prefix}] AS {name}")
+    placed = frame.selectExpr("*", f"CASE {' '.join(cases)} END AS {prefix}")
+    return placed.selectExpr("*", *values)

@@ -30,8 +30,7 @@ _FINER_BUCKET = """
          THEN floor((score - lo) / (hi - lo) * 4096)
          WHEN score = 0 THEN 0
          ELSE floor(signum(score) * (least(ln(abs(score)), 720) + 750) * 32) END"""
-_MOST_FILTER_RANGES = 8
-_FEW = 20_000
+_MOST_FILTER_RANGES = 32
 
 
 class Ruler(NamedTuple):
@@ -52,26 +51,37 @@ class _Targets(NamedTuple):
     table: DataFrame
     rows: int
     crowded: int
-    ranges: list[tuple[float, float]] | None  # of the unsettled ones, unless there are very many
+    has_null_key: bool
+    ranges: list[tuple[float, float]]  # in order; together they hold every unsettled target
 
     @classmethod
     def store(cls, targets: DataFrame, keys: Sequence[str], sort_rows: int) -> "_Targets":
         table = targets.selectExpr(
             *keys,
             *_TARGET,
+            f"{_UNSETTLED} AS unsettled",
             f"{_UNSETTLED} AND size > {sort_rows} AS crowded",
             "monotonically_increasing_id() AS target",
-        ).localCheckpoint()
-        few = table.selectExpr("lo", "hi", "crowded", f"{_UNSETTLED} AS unsettled").take(_FEW + 1)
-        if len(few) > _FEW:
-            rows, crowded = one_row(table, "count(*)", "count_if(crowded)")
-            return cls(table, rows, crowded, None)
-        ranges = _merged([(row.lo, row.hi) for row in few if row.unsettled])
-        return cls(table, len(few), sum(row.crowded for row in few), ranges)
+        ).localCheckpoint(eager=False)
+        # The id's low bits count within a partition, so the list stays short.
+        listed = f"unsettled AND target % {2**33} < {_MOST_FILTER_RANGES}"
+        rows, crowded, null_keys, unsettled, span, ranges = one_row(
+            table,
+            "count(*)",
+            "count_if(crowded)",
+            f"count(*) - count({', '.join(keys) or '*'})",
+            "count_if(unsettled)",
+            "struct(min(if(unsettled, lo, NULL)), max(if(unsettled, hi, NULL)))",
+            f"slice(collect_list(if({listed}, struct(lo, hi), NULL)), 1, {_MOST_FILTER_RANGES})",
+        )
+        ranges = sorted(ranges) if len(ranges) == unsettled else [span]
+        return cls(table, rows, crowded, null_keys > 0, ranges)
 
 
-def same_keys(keys: Sequence[str]) -> Column:
-    return F.expr(" AND ".join(f"{key} <=> wanted_{key}" for key in keys) or "true")
+def same_keys(keys: Sequence[str], may_be_null: bool = True) -> Column:
+    """Spark joins faster on plain equality."""
+    equals = "<=>" if may_be_null else "="
+    return F.expr(" AND ".join(f"{key} {equals} wanted_{key}" for key in keys) or "true")
 
 
 def narrow_and_sort(
@@ -90,7 +100,7 @@ def narrow_and_sort(
         targets = _Targets.store(kept.unionByName(finer), keys, sort_rows)
 
     slivers = (
-        _rows_in(scores, targets, _UNSETTLED, keys)
+        _rows_in(scores, targets, "unsettled", keys)
         .groupBy("target")
         .agg(F.expr("sort_array(collect_list(score)) AS sorted"), F.expr(f"{_CHECKSUM} AS seen"))
     )
@@ -158,32 +168,15 @@ def _split(scores: DataFrame, targets: _Targets, keys: Sequence[str]) -> DataFra
 
 
 def _rows_in(scores: DataFrame, targets: _Targets, which: str, keys: Sequence[str]) -> DataFrame:
-    if targets.ranges is not None:
-        # A few comparisons cost far less than a join, and discard most rows.
-        # Nested from the lowest range up, since most scores lie below all of them.
-        test = "false"
-        for lo, hi in reversed(targets.ranges):
-            test = f"score >= {sql_double(lo)} AND (score <= {sql_double(hi)} OR {test})"
-        # Spark would copy the score's formula into each comparison, unless it looks volatile.
-        once = scores.withColumn("score", F.expr("if(spark_partition_id() >= 0, score, NULL)"))
-        scores = once.where(test)
+    # A few comparisons cost far less than a join, and discard most rows.
+    # Nested from the lowest range up, since most scores lie below all of them.
+    test = "false"
+    for lo, hi in reversed(targets.ranges):
+        test = f"score >= {sql_double(lo)} AND (score <= {sql_double(hi)} OR {test})"
+    # Spark would copy the score's formula into each comparison, unless it looks volatile.
+    once = scores.withColumn("score", F.expr("if(spark_partition_id() >= 0, score, NULL)"))
     wanted = targets.table.where(which).selectExpr(
         *(f"{key} AS wanted_{key}" for key in keys), "target", "lo", "hi"
     )
-    inside = same_keys(keys) & F.expr("score >= lo AND score <= hi")
-    return scores.join(as_lookup(wanted, targets.rows), inside, "inner")
-
-
-def _merged(ranges: list[tuple[float, float]]) -> list[tuple[float, float]]:
-    """A few ranges that cover the given ones, keeping the widest gaps open."""
-    if not ranges:
-        return []
-    ranges = sorted(ranges)
-    reach, gaps = ranges[0][1], []
-    for lo, hi in ranges:
-        if lo > reach:
-            gaps.append((reach, lo))
-        reach = max(reach, hi)
-    kept = sorted(sorted(gaps, key=lambda gap: gap[0] - gap[1])[: _MOST_FILTER_RANGES - 1])
-    edges = [ranges[0][0], *(edge for gap in kept for edge in gap), reach]
-    return list(zip(edges[::2], edges[1::2], strict=True))
+    inside = same_keys(keys, targets.has_null_key) & F.expr("score >= lo AND score <= hi")
+    return once.where(test).join(as_lookup(wanted, targets.rows), inside, "inner")

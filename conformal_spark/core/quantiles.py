@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.types import IntegralType
 
 from conformal_spark.core.frames import INFINITY, as_lookup, materialise, one_row
-from conformal_spark.core.narrowing import Ruler, narrow_and_sort, same_keys
+from conformal_spark.core.narrowing import Ruler, narrow_and_sort
 from conformal_spark.core.ranking import with_ranks
 from conformal_spark.stats.ranks import RankRule
 
@@ -58,22 +59,24 @@ def order_statistics(
     if recurring_rows >= 0.9 * probe.rows:
         return narrow_and_sort(scores, scores, keys, rules, ruler, limits.sort_rows)
 
+    # Groups that share a hash share a route, which is harmless, and one long joins fastest.
+    group_hash = F.xxhash64(*keys)
     sample = scores.sample(fraction=min(1.0, _SAMPLED_AT_SORT_LIMIT / limits.sort_rows), seed=0)
     large, large_groups = materialise(
-        sample.groupBy(*keys)
+        sample.groupBy(group_hash.alias("large_hash"))
         .count()
         .where(f"count >= {min(_SAMPLED_IF_LARGE, limits.sort_rows)}")
-        .selectExpr(*(f"{key} AS wanted_{key}" for key in keys))
+        .select("large_hash")
     )
     if not large_groups:
-        return _sort_whole(scores, keys, rules)
+        return _shuffle_and_sort(scores, keys, rules)
     in_large, in_small = (
-        scores.join(as_lookup(large, large_groups), same_keys(keys), how)
+        scores.join(as_lookup(large, large_groups), group_hash == F.col("large_hash"), how)
         for how in ("left_semi", "left_anti")
     )
     ruler = ruler._replace(groups=large_groups)
     narrowed = narrow_and_sort(scores, in_large, keys, rules, ruler, limits.sort_rows)
-    return narrowed.unionByName(_sort_whole(in_small, keys, rules))
+    return narrowed.unionByName(_shuffle_and_sort(in_small, keys, rules))
 
 
 def _recurring_groups(head: DataFrame, keys: Sequence[str], rows: int) -> tuple[int, int]:
@@ -86,6 +89,19 @@ def _recurring_groups(head: DataFrame, keys: Sequence[str], rows: int) -> tuple[
         .agg(F.expr("count(*) AS size"), F.expr("min(early) != max(early) AS recurs"))
     )
     return tuple(one_row(groups.where("recurs"), "count(*)", "coalesce(sum(size), 0)"))
+
+
+def _shuffle_and_sort(
+    scores: DataFrame, keys: Sequence[str], rules: Sequence[RankRule]
+) -> DataFrame:
+    """Small groups barely shrink before a shuffle, so they are grouped only once, after it."""
+    shuffled = scores.repartition(*keys)
+    if len(keys) == 1 and isinstance(scores.schema[keys[0]].dataType, IntegralType):
+        return _sort_whole(shuffled, keys, rules)
+    # Spark groups by sorting, with a radix sort only for one number. Its sort of any other key
+    # is several times slower, unless the rows are already in order.
+    in_order = shuffled.withColumn("hash", F.xxhash64(*keys)).sortWithinPartitions("hash")
+    return _sort_whole(in_order, ["hash", *keys], rules).drop("hash")
 
 
 def _sort_whole(scores: DataFrame, keys: Sequence[str], rules: Sequence[RankRule]) -> DataFrame:

@@ -74,4 +74,6 @@ def run_in_pandas(
     udf = F.pandas_udf(batches, T.StructType(fields)).asNondeterministic()  # type: ignore[call-overload]
     arguments = [*(feature(frame, name) for name in feature_names), *numbers.values()]
     results = {field.name: F.col(f"{_RESULT}.{field.name}") for field in fields}
-    return frame.withColumn(_RESULT, udf(*arguments)), results
+    # Fed straight from a columnar scan, Spark 4.3's UDF runner is far slower. A filter parts them.
+    by_row = frame.where("spark_partition_id() >= 0")
+    return by_row.withColumn(_RESULT, udf(*arguments)), results

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from pyspark.sql import DataFrame
 
 from conformal_spark.core.columns import group_kinds
+from conformal_spark.core.frames import sql_name
 from conformal_spark.core.model import Model
 from conformal_spark.errors import ConformalError
 from conformal_spark.io.models import load_models
@@ -62,13 +63,18 @@ def _run_on_rows(job: Job, steps: Collection[str], pinned: str | None) -> bool:
                 f"Run '{made_by}' was calibrated on this same source and filter, so evaluating "
                 "on it would prove nothing. Give `inputs.evaluation` rows of its own."
             )
+    written = None
     if "score" in steps:
         with progress(job.spark, "score"):
-            score(job, rows["scoring"], calibration, made_by)
+            written = score(job, rows["scoring"], calibration, made_by)
     if "evaluate" not in steps:
         return True
     with progress(job.spark, "evaluate"):
-        return evaluate(job, calibration.issue_for_audit(rows["evaluation"]), calibration, made_by)
+        issued = calibration.issue_for_audit(rows["evaluation"])
+        is_same_input = job.config.inputs.scoring == job.config.inputs.evaluation
+        if written and is_same_input and set(issued.dtypes) <= set(written.dtypes):
+            issued = written.select(*map(sql_name, issued.columns))  # No model runs twice.
+        return evaluate(job, issued, calibration, made_by)
 
 
 def _open_inputs(

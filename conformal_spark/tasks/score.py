@@ -8,15 +8,17 @@ from conformal_spark.report.terminal import scoring_summary
 from conformal_spark.tasks.job import Job, now
 
 
-def score(job: Job, rows: DataFrame, calibration: Calibration, calibration_run: str) -> None:
+def score(job: Job, rows: DataFrame, calibration: Calibration, calibration_run: str) -> DataFrame:
+    """Write the intervals, and return them as written."""
     started, spec = now(), calibration.spec
     intervals = calibration.transform(rows)
     columns.refuse_existing(intervals, [RUN])
     job.history.refuse_changed_types(job.run_id, dict(intervals.dtypes))
     # Counting what was written reads one small column, and never runs a model twice.
     strictest = spec.suffixes[spec.alphas.index(min(spec.alphas))]
-    written = job.draft("intervals", intervals).groupBy(f"interval_status{strictest}").count()
-    statuses: dict[str, int] = {row[0]: row[1] for row in written.collect()}
+    written = job.draft("intervals", intervals)
+    counts = written.groupBy(f"interval_status{strictest}").count()
+    statuses: dict[str, int] = {row[0]: row[1] for row in counts.collect()}
     total, invalid = sum(statuses.values()), statuses.get("invalid_input", 0)
     check_invalid_share(invalid, total, spec, "scoring")
     job.summaries.append(scoring_summary(statuses, job.run_id, calibration_run))
@@ -31,3 +33,4 @@ def score(job: Job, rows: DataFrame, calibration: Calibration, calibration_run: 
         column_types=dict(intervals.dtypes),
         started_at=started,
     )
+    return written
