@@ -1,5 +1,5 @@
 # One interval width per group, from a column of predictions.
-# After `make demo`: conformal-spark run --config conf/absolute.yaml
+# After `make demo`: .venv/bin/conformal-spark run --config conf/absolute.yaml
 label: systolic             # what was predicted
 method: absolute            # score: |label - prediction|
 prediction: pred            # a column, or {model: models/point.joblib, features: [age, sex]}

@@ -1,5 +1,5 @@
 # Conformalized quantile regression: corrects a band from two quantile models.
-# After `make demo`: conformal-spark run --config conf/cqr.yaml
+# After `make demo`: .venv/bin/conformal-spark run --config conf/cqr.yaml
 label: systolic
 method: cqr                 # score: max(low - label, label - high)
 low: q_lo                   # each a column or a model

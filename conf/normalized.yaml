@@ -1,5 +1,5 @@
 # Widths that follow a per-row estimate of the error, for two overlapping groupings.
-# After `make demo`: conformal-spark run --config conf/normalized.yaml
+# After `make demo`: .venv/bin/conformal-spark run --config conf/normalized.yaml
 label: systolic
 method: normalized          # score: |label - prediction| / scale
 prediction: pred

@@ -39,11 +39,11 @@ def _parser() -> argparse.ArgumentParser:
     for name, purpose in _COMMANDS.items():
         add = commands.add_parser(name, help=purpose, description=purpose).add_argument
         add("--config", required=True, metavar="FILE", help="the YAML settings")
-        default = "the newest evaluated run" if name == "report" else "the UTC time"
+        default = "the evaluated run whose id sorts last" if name == "report" else "the UTC time"
         add("--run-id", metavar="ID", help=f"default: {default}")
         add("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="override")
         if name in ("score", "evaluate"):
-            add("--calibration", metavar="RUN_ID", help="default: the newest up to this run id")
+            add("--calibration", metavar="RUN_ID", help="default: the last id up to this one")
         if name == "train":
             add("--overwrite", action="store_true", help="also replace existing model files")
         if name == "report":

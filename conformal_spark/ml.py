@@ -16,7 +16,6 @@ from pyspark.sql import DataFrame
 from conformal_spark.api import calibrate
 from conformal_spark.core.calibration import Calibration
 from conformal_spark.core.thresholds import Thresholds
-from conformal_spark.errors import ConformalError
 from conformal_spark.io.models import load_models
 from conformal_spark.spec import Spec
 
@@ -74,11 +73,7 @@ class _Reader(DefaultParamsReader):
     def load(self, path: str) -> ConformalModel:
         facts = self.loadMetadata(path, _metadata_handle(self))
         spec = Spec(**facts["spec"])
-        models = load_models(self.sparkSession, spec)
-        if {role: model.sha256 for role, model in models.items()} != facts["model_hashes"]:
-            raise ConformalError(
-                "A model file has changed since this stage was fitted. Fit it again."
-            )
+        models = load_models(self.sparkSession, spec, facts["model_hashes"])
         thresholds = Thresholds.of(self.sparkSession.read.parquet(f"{path}/thresholds"))
         return ConformalModel(
             Calibration(spec, facts["calibration_id"], facts["key_types"], thresholds, models)

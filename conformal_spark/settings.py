@@ -1,16 +1,18 @@
 """A job's settings: a spec, and where to read and write."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterator
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field
 
-from conformal_spark.spec import DEFAULT_TOLERANCE, Spec
-from conformal_spark.validation import AnyCase, Name, Names, Section, refuse_all
+from conformal_spark.spec import Spec, folded
+from conformal_spark.validation import AnyCase, Name, Names, Section
 
 ColumnType = Literal["string", "bigint", "double", "boolean", "date", "timestamp"]
+Path = Annotated[Name, AfterValidator(os.path.expanduser)]
 _FORMATS = {
     "csv": "csv",
     "tsv": "csv",
@@ -23,7 +25,7 @@ _ENDING = re.compile(r"\.(\w+)(?:\.(?:gz|bz2|zst))?/*$")
 
 
 class Source(Section):
-    path: Name | None = None
+    path: Path | None = None
     table: Name | None = None
     format: Annotated[Name, AnyCase] | None = None
     options: dict[str, str] = Field(default_factory=dict)
@@ -31,11 +33,9 @@ class Source(Section):
     types: dict[Name, Annotated[ColumnType, AnyCase]] = Field(default_factory=dict)
     decimal: Literal[".", ","] = "."
 
-    @model_validator(mode="after")
-    def _one_place(self) -> Self:
+    def _problems(self) -> Iterator[str]:
         if (self.path is None) == (self.table is None):
-            raise ValueError("give either `path` or `table`.")
-        return self
+            yield "give either `path` or `table`."
 
     @property
     def ending(self) -> str:
@@ -70,11 +70,6 @@ class Inputs(Section):
     evaluation: Source | None = None
     labels: Labels | None = None
 
-    @model_validator(mode="after")
-    def _check_together(self) -> Self:
-        refuse_all(self._problems())
-        return self
-
     def _problems(self) -> Iterator[str]:
         if self.evaluation and self.labels:
             yield "`labels` takes the place of `evaluation`. Keep one of them."
@@ -88,23 +83,21 @@ class Inputs(Section):
 
 
 class Output(Section):
-    path: Name | None = None
+    path: Path | None = None
     database: Name | None = None
     prefix: Annotated[str, Field(pattern=r"^[A-Za-z0-9_]*$")] = ""
     format: Annotated[Literal["parquet", "delta", "iceberg"], AnyCase] | None = None
 
-    @model_validator(mode="after")
-    def _one_place(self) -> Self:
+    def _problems(self) -> Iterator[str]:
         if (self.path is None) == (self.database is None):
-            raise ValueError("give either `path` or `database`.")
+            yield "give either `path` or `database`."
         if self.path and (self.prefix or self.format not in (None, "parquet")):
-            raise ValueError("`prefix` and `format` go with `database`. Remove them.")
-        return self
+            yield "`prefix` and `format` go with `database`. Remove them."
 
 
 class Gate(Section):
     fail_on: Annotated[Literal["guaranteed", "any", "never"], AnyCase] = "guaranteed"
-    tolerance: Annotated[float, Field(ge=0, lt=1)] = DEFAULT_TOLERANCE
+    tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
 
 
 class Training(Section):
@@ -126,7 +119,7 @@ class Config(Spec):
     def _problems(self) -> Iterator[str]:
         yield from super()._problems()
         if self.inputs.labels and self.keep is not None:
-            kept = set(map(str.casefold, self.keep))
+            kept = set(map(folded, self.keep))
             needed = [*self.inputs.labels.key, *self.key_columns, *self.discover]
-            if missing := [name for name in needed if name.casefold() not in kept]:
+            if missing := [name for name in needed if folded(name) not in kept]:
                 yield f"late labels need {', '.join(missing)} in the intervals. Add to `keep`."

@@ -1,9 +1,10 @@
 """What to calibrate and what to promise."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     BeforeValidator,
@@ -12,11 +13,10 @@ from pydantic import (
     FiniteFloat,
     Tag,
     ValidationError,
-    model_validator,
 )
 
 from conformal_spark.stats.ranks import RankRule
-from conformal_spark.validation import AnyCase, Name, Names, OneOrMany, Section, explain, refuse_all
+from conformal_spark.validation import AnyCase, Name, Names, OneOrMany, Section, explain
 
 Grouping = tuple[str, ...]
 
@@ -27,7 +27,6 @@ METHOD_ROLES = {
     "cqr": ("low", "high"),
 }
 ROLES = ("prediction", "scale", "low", "high")
-DEFAULT_TOLERANCE = 0.01
 MAX_ALPHAS = 20
 MIN_ALPHA = 1e-6
 _SIDES = {"symmetric": ("both",), "equal": ("lower", "upper")}
@@ -82,6 +81,11 @@ Columns = Annotated[tuple[Name, ...], Field(max_length=16), OneOrMany]
 SomeColumns = Annotated[tuple[Name, ...], Field(min_length=1, max_length=16), OneOrMany]
 
 
+def folded(name: str) -> str:
+    """Two column names are the same if these are."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
 def grouping_name(grouping: Grouping) -> str:
     return ",".join(grouping) or OVERALL
 
@@ -97,7 +101,7 @@ def columns_of(groupings: Iterable[Grouping]) -> Grouping:
 def _distinct(groupings: Iterable[Grouping]) -> tuple[Grouping, ...]:
     by_columns: dict[frozenset[str], Grouping] = {}
     for grouping in groupings:
-        by_columns.setdefault(frozenset(name.casefold() for name in grouping), grouping)
+        by_columns.setdefault(frozenset(map(folded, grouping)), grouping)
     return tuple(by_columns.values())
 
 
@@ -135,11 +139,6 @@ class Spec(Section):
     def replace(self, **changes: Any) -> "Spec":
         return Spec(**{name: getattr(self, name) for name in Spec.model_fields} | changes)
 
-    @model_validator(mode="after")
-    def _check_together(self) -> Self:
-        refuse_all(self._problems())
-        return self
-
     def _problems(self) -> Iterator[str]:
         for role in METHOD_ROLES[self.method]:
             if getattr(self, role) is None:
@@ -147,13 +146,13 @@ class Spec(Section):
         known_in_advance = [*self.key_columns, *self.discover, *self.features, *self.derive]
         for source in filter(None, (getattr(self, role) for role in ROLES)):
             known_in_advance += [source] if isinstance(source, str) else source.features
-        if self.label.casefold() in map(str.casefold, known_in_advance):
+        if folded(self.label) in map(folded, known_in_advance):
             yield (
                 f"the label '{self.label}' is also used as a group, segment, feature, derived "
                 "column or prediction. Those must be known at prediction time: remove it there."
             )
         for grouping in (self.group_by, *self.also_protect, *self.segments):
-            if len(set(map(str.casefold, grouping))) < len(grouping):
+            if len(set(map(folded, grouping))) < len(grouping):
                 yield f"[{', '.join(grouping)}] repeats a column. List each once."
             if grouping == (OVERALL,) or any("," in name for name in grouping):
                 yield (
@@ -189,6 +188,15 @@ class Spec(Section):
     @property
     def sides(self) -> tuple[str, ...]:
         return _SIDES.get(self.tails, (self.tails,))
+
+    @property
+    def finite_ends(self) -> int:
+        return 1 if self.tails in ("upper", "lower") else 2
+
+    @property
+    def strictest(self) -> int:
+        """The index of the smallest alpha, which asks the most of a group."""
+        return self.alphas.index(min(self.alphas))
 
     @property
     def rank_rules(self) -> tuple[RankRule, ...]:

@@ -2,9 +2,9 @@
 
 import typing
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from conformal_spark.errors import ConformalError, did_you_mean, listed
 
@@ -24,11 +24,15 @@ Names = Annotated[tuple[Name, ...], OneOrMany]
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
+    def _problems(self) -> Iterator[str]:
+        """What is wrong with the keys taken together."""
+        return iter(())
 
-def refuse_all(problems: Iterator[str]) -> None:
-    """For validators: report every problem at once."""
-    if found := list(problems):
-        raise ValueError("\n".join(found))
+    @model_validator(mode="after")
+    def _refuse_problems(self) -> Self:
+        if found := list(self._problems()):
+            raise ValueError("\n".join(found))
+        return self
 
 
 def explain(error: ValidationError, root: type[BaseModel]) -> ConformalError:
@@ -42,6 +46,12 @@ def explain(error: ValidationError, root: type[BaseModel]) -> ConformalError:
             lines.append(f"{key}: unknown key.{remedy}")
         elif problem["type"] == "missing":
             lines.append(f"{key}: is required. Add it.")
+        elif problem["type"] == "model_type":
+            keys = list(_section_at(root, place).model_fields)
+            lines.append(
+                f"{key}: must be a section, such as `{place[-1]}: {{{keys[0]}: ...}}`. "
+                f"Its keys are {listed(keys)}."
+            )
         elif problem["type"] == "too_long":
             lines.append(f"{key}: the limit is {problem['ctx']['max_length']} entries. Use fewer.")
         elif problem["type"] == "value_error":

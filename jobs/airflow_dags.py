@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
-from airflow.sdk import DAG
+from airflow.sdk import DAG, CronDataIntervalTimetable
 from airflow.sdk.exceptions import AirflowException, AirflowFailException
 
 HOME = os.environ.get("CONFORMAL_HOME", "/opt/conformal-spark")
@@ -52,5 +52,6 @@ def step(name: str, days_ago: int = 0) -> ConformalStep:
 with DAG("conformal_calibrate", schedule="0 1 * * 1", **SHARED):
     step("calibrate")
 
-with DAG("conformal_daily", schedule="0 4 * * *", **SHARED):
+# The logical date is then yesterday, the newest day whose rows and labels are complete.
+with DAG("conformal_daily", schedule=CronDataIntervalTimetable("0 4 * * *", "UTC"), **SHARED):
     step("score") >> step("evaluate", days_ago=LABEL_DELAY_DAYS)

@@ -51,7 +51,8 @@ def test_run_writes_the_four_tables(cli, source, tmp_path):
         ("run", ROWS, {"alpha": 90}, "write 0.1"),
         ("run", ROWS, {"groupby": "g"}, "Did you mean 'group_by'?"),
         ("run", ROWS.assign(Interval_Lower=1), {}, "already has the output column interval_lower"),
-        ("run", ROWS.assign(pred=np.inf), {}, "38 of 38 scoring rows"),
+        ("run", ROWS.assign(pred=np.inf), {}, "38 of 38 scoring rows (100.0%) have a null"),
+        ("run", ROWS, {"output": "out"}, "such as `output: {path: ...}`"),
         ("score", ROWS, {}, "Run `conformal-spark calibrate` first"),
         ("evaluate", ROWS, {}, "calibration"),
     ],
@@ -161,6 +162,23 @@ def test_a_folder_or_table_that_is_not_ours_is_refused(cli, spark, inputs, tmp_p
         "was not made by"
         in cli("run", inputs=inputs, output={"database": "default", "prefix": "their_"}).err
     )
+
+
+def test_a_copy_without_empty_folders_is_still_ours(cli, inputs, tmp_path):
+    assert cli("calibrate", inputs=inputs).code == 0
+    (tmp_path / "out/_conformal_spark").rmdir()
+    assert "38 rows (38 ok)" in cli("score", inputs=inputs).out
+
+
+def test_a_tilde_is_the_home_folder(cli, inputs, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    cli("calibrate", inputs={"calibration": {"path": "~/cal.parquet"}}, output={"path": "~/home"})
+    assert list(stored(tmp_path / "home", "thresholds").n) == [len(ROWS)]
+
+
+def test_compare_refuses_an_empty_evaluation(cli, inputs):
+    done = cli("compare", inputs=inputs | {"evaluation": inputs["scoring"] | {"where": "y < 0"}})
+    assert (done.code, "has no rows with a label" in done.err) == (2, True)
 
 
 def test_the_summary_names_small_and_unstable_groups_as_text(cli, source):

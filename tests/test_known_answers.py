@@ -13,6 +13,12 @@ from tests.support import INF, by_segment, ends, labelled, spec
 ENGINES = pytest.mark.parametrize("engine", ["auto", "pandas_udf"])
 
 
+@pytest.fixture(params=["constants", "join"])
+def each_lookup(request, monkeypatch):
+    if request.param == "join":
+        monkeypatch.setattr("conformal_spark.core.lookup.INLINE_ROWS", 0)
+
+
 def up_to(n):
     return range(1, n + 1)
 
@@ -47,7 +53,7 @@ def test_small_and_unseen_groups_are_unbounded(spark, engine):
     }
 
 
-def test_null_keys_are_groups_of_their_own(spark):
+def test_null_keys_are_groups_of_their_own(spark, each_lookup):
     keys = [("a", None), (None, "a"), ("a", "null")]
     data = [(*key, float(y * size), 0.0) for size, key in enumerate(keys, 1) for y in up_to(9)]
     rows = spark.createDataFrame(data, "u string, v string, y double, pred double")
@@ -58,6 +64,15 @@ def test_null_keys_are_groups_of_their_own(spark):
     uppers = {(r.u, r.v): ends(r)[1] for r in calibration.transform(rows).collect()}
     assert uppers == dict(zip(keys, (9, 18, 27), strict=True))
     assert [r.n for r in calibration.evaluate(rows).where("grouping = 'u,v'").collect()] == [9] * 3
+
+
+def test_keys_match_byte_for_byte(spark, each_lookup):
+    keys = [b"", b"K\xf6ln", b"K\xe4ln", "K\ufffdln".encode(), b"it's \\ ${x}", b"a", b"A", b"a "]
+    data = [(key, size, y * size, 0) for size, key in enumerate(keys, 1) for y in up_to(9)]
+    rows = spark.createDataFrame(data, "g binary, size int, y int, pred int")
+    rows = rows.withColumn("g", F.col("g").cast("string"))
+    scored = calibrate(rows, spec(group_by="g")).transform(rows).drop("g")
+    assert {(r.size, ends(r)[1]) for r in scored.collect()} == {(s, 9 * s) for s in up_to(8)}
 
 
 def test_unusable_rows_are_left_out_and_counted(spark):
@@ -177,6 +192,14 @@ def test_verdicts_allow_for_calibration_noise(spark):
         assert (row.p_value, row.verdict) == (pytest.approx(p_value, rel=0.02), verdict)
 
 
+def test_the_default_tolerance_shrinks_with_alpha(spark):
+    rows = spark.range(1, 40_001).selectExpr("id AS y", "0 AS pred")
+    calibration = calibrate(rows, spec(alpha=0.001))
+    eight_times_the_misses = rows.selectExpr("y + 280 AS y", "pred")
+    assert calibration.evaluate(eight_times_the_misses).first().verdict == "under"
+    assert calibration.evaluate(eight_times_the_misses, tolerance=0.01).first().verdict == "ok"
+
+
 def test_each_threshold_says_how_stable_it_is(spark):
     row = calibrate(spark.range(12).selectExpr("id AS y", "0 AS pred"), spec()).thresholds.first()
     assert (row.coverage_p05, row.coverage_p95) == pytest.approx(
@@ -222,7 +245,7 @@ def test_failing_on_small_groups_names_them(spark):
         calibrate(rows, spec(group_by="g", small_groups="fail", min_group_size=20))
 
 
-def test_key_types_awkward_names_and_narrow_numbers(spark):
+def test_key_types_awkward_names_and_narrow_numbers(spark, each_lookup):
     day = datetime.date(2026, 3, 1)
     schema = "`a.b` long, `Größe x` boolean, `it's` date, Y decimal(5, 2), pred float"
     data = [(key, True, day, Decimal(y), 0.5) for key in (44, 300, None) for y in up_to(9)]
@@ -243,6 +266,10 @@ def test_key_types_awkward_names_and_narrow_numbers(spark):
         ({"derive": {"big": "Y > 3"}, "group_by": "big"}, "depends on the label"),
         ({"derive": {"h": "hash(*)"}}, "depends on the label"),
         ({"derive": {"d": "nope + 1"}, "group_by": "d"}, r"derive\.d: .*nope"),
+        ({"derive": {"bin": "ntile(4) OVER (ORDER BY pred)"}}, "depends on other rows"),
+        ({"derive": {"copy": "explode(array(1, 2))"}}, "adds rows"),
+        ({"derive": {"${env:HOME}": "g"}, "group_by": "${env:HOME}"}, "as a variable"),
+        ({"group_by": "Y "}, "the label 'y' is also used"),
         ({"derive": {"g": "1"}}, "already has this column"),
         ({"group_by": "pred"}, "is double, but groups"),
         ({"prediction": "prd"}, "Did you mean 'pred'"),

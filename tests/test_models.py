@@ -5,12 +5,17 @@ from collections import Counter
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import skops.io
 from pyspark.ml import Pipeline, PipelineModel
 from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.regression import LinearRegression as SparkRegression
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
 from conformal_spark import ConformalError, calibrate
 from conformal_spark.io.models import load_models
@@ -56,6 +61,20 @@ def test_a_model_loads_once_per_worker_and_runs_once_per_row_on_one_thread(spark
     assert set(loads.values()) == {1}
 
 
+def test_rows_that_are_scored_and_evaluated_meet_the_model_once(cli, source, tmp_path):
+    joblib.dump(Witness(tmp_path / "log"), tmp_path / "m.joblib")
+    new = noisy(1000, 1)
+    inputs = dict.fromkeys(["scoring", "evaluation"], source("new", new))
+    inputs["calibration"] = source("cal", ROWS)
+    model = {"model": str(tmp_path / "m.joblib"), "features": "x"}
+    assert cli("run", inputs=inputs, prediction=model, segments="g").code == 0
+    events = [line.split() for line in (tmp_path / "log").read_text().splitlines()]
+    assert sum(int(event[2]) for event in events if event[0] == "predict") == len(ROWS) + len(new)
+    covered = (new.y.abs() <= exact_threshold(ROWS.y.abs())).groupby(new.g).sum()
+    coverage = stored(tmp_path / "out", "coverage").set_index("segment").n_covered
+    assert dict(coverage) == {"overall": covered.sum(), **covered}
+
+
 def test_scoring_with_another_model_is_refused(cli, source, tmp_path):
     inputs = {"calibration": source("cal", ROWS), "scoring": source("new", ROWS)}
     joblib.dump(line(), tmp_path / "m.joblib")
@@ -69,7 +88,28 @@ def test_scoring_with_another_model_is_refused(cli, source, tmp_path):
     joblib.dump(line(seed=10), tmp_path / "moved.joblib")
     done = cli("score", inputs=inputs, prediction=moved)
     assert done.code == 2
-    assert "differ from what run" in done.err
+    assert "is not the one that was calibrated" in done.err
+
+
+@pytest.mark.parametrize(("fitted_on", "written"), [(["07", "8"], "8"), ([7, 8], "08")])
+def test_csv_features_are_read_as_they_were_calibrated(cli, source, tmp_path, fitted_on, written):
+    rows = pd.DataFrame({"zip": fitted_on * 10, "y": [0.0, 100.0] * 10})
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LinearRegression())
+    joblib.dump(model.fit(rows[["zip"]], rows.y), tmp_path / "m.joblib")
+    (tmp_path / "new.csv").write_text(f"zip\n{written}\n")
+    inputs = {"calibration": source("cal", rows), "scoring": {"path": str(tmp_path / "new.csv")}}
+    for step in ("calibrate", "score"):
+        assert cli(step, inputs=inputs, prediction={"model": str(tmp_path / "m.joblib")}).code == 0
+    assert list(stored(tmp_path / "out", "intervals").model_prediction) == [pytest.approx(100)]
+
+
+def test_a_refused_category_does_not_pass_for_a_refused_gap(spark, tmp_path):
+    encoder = make_column_transformer((OneHotEncoder(), ["g"]), (SimpleImputer(), ["x"]))
+    fitted = make_pipeline(encoder, LinearRegression()).fit(ROWS[["g", "x"]], ROWS.y)
+    joblib.dump(fitted, tmp_path / "m.joblib")
+    [model] = load_models(spark, spec(prediction={"model": tmp_path / "m.joblib"})).values()
+    with pytest.raises(RuntimeError, match="unknown categories"):
+        model.predict(pd.DataFrame({"g": ["never seen", "a"], "x": np.nan}))
 
 
 def test_unusable_model_files_are_explained(spark, tmp_path):

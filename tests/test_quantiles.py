@@ -20,11 +20,15 @@ ALPHAS = ("0.1", "0.45", "0.02")
 RULES = [RankRule(Decimal(alpha)) for alpha in ALPHAS]
 # The limits, the groups of two rows to add, and the steps that the route must take.
 ROUTES = {
-    "one task": (Limits(), 0, {"_sort_whole"}),
+    "one task": (Limits(), 0, set()),
     "narrow": (Limits(400, 10**6), 0, {"narrow_and_sort"}),
     "narrow again": (Limits(400, 20), 0, {"narrow_and_sort", "_split"}),
-    "sort": (Limits(400, 10**6), 2000, {"_sort_whole"}),
-    "narrow some, sort the rest": (Limits(400, 100), 2000, {"narrow_and_sort", "_sort_whole"}),
+    "sort": (Limits(400, 10**6), 2000, {"_shuffle_and_sort"}),
+    "narrow some, sort the rest": (
+        Limits(400, 100),
+        2000,
+        {"narrow_and_sort", "_split", "_shuffle_and_sort"},
+    ),
 }
 
 
@@ -76,19 +80,35 @@ def test_thresholds_equal_a_numpy_sort(spark, route, drawn, seed):
     with pytest.MonkeyPatch.context() as patch:
         for module, name in (
             (quantiles, "narrow_and_sort"),
-            (quantiles, "_sort_whole"),
+            (quantiles, "_shuffle_and_sort"),
             (narrowing, "_split"),
         ):
             step = getattr(module, name)
             patch.setattr(module, name, lambda *a, s=step: steps.add(s.__name__) or s(*a))
         assert_exact(spark, table, ["k"], limits)
-    assert expected_steps <= steps
+    assert steps == expected_steps
 
 
 @pytest.mark.parametrize("keys", [[], ["k"]])
 def test_sorted_input_misleads_the_probe_but_not_the_answer(spark, keys):
     scores = np.sort(np.random.default_rng(1).lognormal(size=20_000, sigma=3))
     assert_exact(spark, pd.DataFrame({"k": scores > 1, "score": scores}), keys, Limits(100, 500))
+
+
+@pytest.mark.parametrize("tiny_groups", [0, 3000])
+def test_text_keys_with_nulls_stay_apart_though_their_hashes_agree(spark, tiny_groups):
+    sizes = {("a", None): 3000, (None, "a"): 60, (None, None): 2000, ("b", None): 60}
+    sizes |= {(None, "b"): 70} | {(str(i), "x"): 2 for i in range(tiny_groups)}
+    random = np.random.default_rng(2)
+    groups = {key: random.normal(size=size) for key, size in sizes.items()}
+    data = [(*key, float(score)) for key, scores in groups.items() for score in scores]
+    random.shuffle(data)
+    scores = spark.createDataFrame(data, "u string, v string, score double")
+    found = order_statistics(scores, ["u", "v"], RULES[:1], Limits(400, 5000)).collect()
+    assert len(found) == len(groups)
+    assert {(r.u, r.v): r.threshold for r in found} == {
+        key: exact_threshold(values) for key, values in groups.items()
+    }
 
 
 def test_no_task_sorts_more_than_the_limit(spark, monkeypatch):

@@ -19,7 +19,7 @@ from conformal_spark.core.model import Model
 from conformal_spark.core.thresholds import Thresholds
 from conformal_spark.core.verdicts import coverage_table
 from conformal_spark.errors import ConformalError, executor_errors
-from conformal_spark.spec import DEFAULT_TOLERANCE, Spec
+from conformal_spark.spec import Spec, folded
 
 # With the roles and the derived groups, these settings decide the thresholds and their meaning.
 DEFINING = (
@@ -42,8 +42,9 @@ class Calibration:
         cls, frame: DataFrame, spec: Spec, models: Mapping[str, Model], cache: bool = False
     ) -> Self:
         """`cache` keeps the needed columns between reads, for a source that is slow to read."""
+        frame = columns.with_derived(frame, spec, spec.interval_inputs)
         kinds = columns.group_kinds(frame, spec)
-        rows = essentials(columns.with_derived(frame, spec, spec.interval_inputs), spec, models)
+        rows = essentials(frame, spec, models)
         if cached := cache or bool(models):
             rows = rows.persist()
         try:
@@ -74,11 +75,11 @@ class Calibration:
         scored = self._issue(frame, carried, also_added=["calibration_id"])
         return scored.withColumn("calibration_id", F.lit(self.id))
 
-    def evaluate(self, frame: DataFrame, tolerance: float = DEFAULT_TOLERANCE) -> DataFrame:
+    def evaluate(self, frame: DataFrame, tolerance: float | None = None) -> DataFrame:
         """The coverage table of labelled rows that played no part in training or calibration."""
         return self.coverage_of(self.issue_for_audit(frame), tolerance)
 
-    def discover(self, frame: DataFrame, tolerance: float = DEFAULT_TOLERANCE) -> DataFrame:
+    def discover(self, frame: DataFrame, tolerance: float | None = None) -> DataFrame:
         """Under-covered slices of the spec's `discover` columns: measured, not guaranteed."""
         return self.discoveries_of(self.issue_for_audit(frame), tolerance)
 
@@ -87,12 +88,12 @@ class Calibration:
         audited = [*self.spec.key_columns, *self.spec.discover]
         return self._issue(self._prepared(frame, audited), [self.spec.label, *audited])
 
-    def coverage_of(self, issued: DataFrame, tolerance: float) -> DataFrame:
+    def coverage_of(self, issued: DataFrame, tolerance: float | None) -> DataFrame:
         with executor_errors():
             counts = segment_counts(issued, self.spec, self.stored, self.spec.reported)
             return coverage_table(counts, self.spec, self.id, tolerance)
 
-    def discoveries_of(self, issued: DataFrame, tolerance: float) -> DataFrame:
+    def discoveries_of(self, issued: DataFrame, tolerance: float | None) -> DataFrame:
         if not self.spec.discover:
             raise ConformalError("There are no columns to search. List them under `discover`.")
         with executor_errors():
@@ -107,7 +108,7 @@ class Calibration:
     def _issue(
         self, frame: DataFrame, names: Iterable[str], also_added: Iterable[str] = ()
     ) -> DataFrame:
-        distinct = {columns.folded(name): name for name in names}.values()
+        distinct = {folded(name): name for name in names}.values()
         carried = [columns.column(frame, name) for name in distinct]
         added = [*output_names(self.spec, self.models), *also_added]
         columns.refuse_existing(frame.select(*carried), added)

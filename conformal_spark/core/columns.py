@@ -1,8 +1,7 @@
 """Find the user's columns, check their types, and add the derived ones."""
 
 import re
-import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from pyspark.errors import AnalysisException, ParseException
 from pyspark.sql import Column, DataFrame
@@ -11,13 +10,9 @@ from pyspark.sql import types as T
 
 from conformal_spark.core.frames import sql_name
 from conformal_spark.errors import ConformalError, did_you_mean, first_line, listed
-from conformal_spark.spec import Spec
+from conformal_spark.spec import Spec, folded
 
 _STAR_ARGUMENT = re.compile(r"[(,]\s*\*\s*[),]")
-
-
-def folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip().casefold()
 
 
 def has_column(frame: DataFrame, name: str) -> bool:
@@ -51,6 +46,11 @@ def number(frame: DataFrame, name: str) -> Column:
     return column(frame, name).cast("double")
 
 
+def roles(frame: DataFrame, spec: Spec) -> dict[str, Column]:
+    """The roles that columns fill, as opposed to models."""
+    return {role: number(frame, name) for role, name in spec.roles.items() if isinstance(name, str)}
+
+
 def key_kind(frame: DataFrame, name: str) -> str:
     """The type that a group column is stored as. All integer widths are one kind."""
     data_type = field(frame, name).dataType
@@ -64,6 +64,14 @@ def key_kind(frame: DataFrame, name: str) -> str:
         f"Column '{name}' is {data_type.simpleString()}, but groups, segments and keys must be "
         "string, integer, boolean or date. Bin or cast it under `derive`, and use that name."
     )
+
+
+def value_kind(frame: DataFrame, name: str) -> str:
+    """The type of any column, without its width."""
+    data_type = field(frame, name).dataType
+    if isinstance(data_type, T.NumericType):
+        return "bigint" if isinstance(data_type, T.IntegralType) else "double"
+    return data_type.simpleString()
 
 
 def key(frame: DataFrame, name: str) -> Column:
@@ -112,21 +120,34 @@ def with_derived(frame: DataFrame, spec: Spec, needed: Iterable[str]) -> DataFra
                 f"derive.{name} depends on the label '{spec.label}', which is unknown at "
                 "prediction time. Compute it from other columns, each named."
             )
+        if not _is_row_by_row(frame, F.expr(expression)):
+            raise ConformalError(
+                f"derive.{name} depends on other rows or adds rows, so it would mean something "
+                "else in each input. Use fixed cut points, or compute the column upstream."
+            )
         frame = extended
     return frame
 
 
+def _is_accepted(query: Callable[[], DataFrame]) -> bool:
+    try:
+        _ = query().schema
+    except AnalysisException:
+        return False
+    return True
+
+
 def _reads(frame: DataFrame, expression: Column, name: str) -> bool:
     """Let Spark's analyser decide: the expression fails once the column is gone."""
-    if not has_column(frame, name):
-        return False
-    try:
-        _ = frame.drop(field(frame, name).name).select(expression).schema
-    except AnalysisException:
-        return True
-    return False
+    return has_column(frame, name) and not _is_accepted(
+        lambda: frame.drop(field(frame, name).name).select(expression)
+    )
+
+
+def _is_row_by_row(frame: DataFrame, expression: Column) -> bool:
+    """Spark allows no window or generator in a filter."""
+    return _is_accepted(lambda: frame.where(expression.isNull()))
 
 
 def group_kinds(frame: DataFrame, spec: Spec) -> dict[str, str]:
-    frame = with_derived(frame, spec, spec.interval_inputs)
     return {name: key_kind(frame, name) for name in spec.group_columns}

@@ -14,7 +14,7 @@ from conformal_spark.core.frames import sql_double
 from conformal_spark.core.model import Model
 from conformal_spark.core.thresholds import Thresholds
 from conformal_spark.core.udf import run_in_pandas
-from conformal_spark.spec import METHOD_ROLES, ROLES, Spec
+from conformal_spark.spec import METHOD_ROLES, ROLES, Spec, folded
 
 
 class Variant(NamedTuple):
@@ -32,7 +32,7 @@ def compare(
     evaluation_rows: DataFrame,
     spec: Spec,
     models: Mapping[str, Model],
-    tolerance: float,
+    tolerance: float | None,
 ) -> Iterator[Variant]:
     """Uses the first alpha. Without `group_by`, Mondrian groups by the first of `segments`."""
     methods = allowed_methods(spec)
@@ -72,7 +72,7 @@ def _with_roles(
     if models:
         frame, outputs = run_in_pandas(frame, models, {})
         values |= outputs
-    carried = {columns.folded(name): columns.column(frame, name) for name in [spec.label, *keys]}
+    carried = {folded(name): columns.column(frame, name) for name in [spec.label, *keys]}
     narrow = frame.select(*carried.values(), *(v.alias(f"__{r}") for r, v in values.items()))
     return narrow.localCheckpoint() if models else narrow
 

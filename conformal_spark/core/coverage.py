@@ -107,6 +107,9 @@ def _units(spec: Spec, thresholds: Thresholds) -> DataFrame:
 
 
 def _sum_over_units(members: DataFrame, spec: Spec, thresholds: Thresholds) -> DataFrame:
+    """A unit is a calibration group or pool. Its threshold misses `misses` of n + 1 `slots` on
+    average, with the variance of a Beta; `pair_noise` adds that up over pairs of evaluated rows.
+    """
     pool_slots, pool_misses = [], []
     for grouping in spec.protected:
         pools = [thresholds.shared(grouping, alpha, spec.sides[0]) for alpha in spec.alphas]

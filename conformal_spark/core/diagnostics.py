@@ -36,12 +36,12 @@ def check_widths(rows: DataFrame, spec: Spec, thresholds: Thresholds) -> WidthCh
 
 
 def _scale_ratio(sample: DataFrame, spec: Spec) -> float | None:
-    residual, level = "abs(y - prediction)", 1 - spec.alphas[0]
+    residual, share = "abs(y - prediction)", 1 - spec.alphas[0]
     for grouping in dict.fromkeys([spec.group_by, ()]):
         groups = sample.groupBy(*(key_names(spec)[name] for name in grouping)).agg(
             F.expr("count(*) AS n"),
-            F.expr(f"sum(scale) * percentile({residual} / scale, {level}) AS normalized"),
-            F.expr(f"count(*) * percentile({residual}, {level}) AS absolute"),
+            F.expr(f"sum(scale) * percentile({residual} / scale, {share}) AS normalized"),
+            F.expr(f"count(*) * percentile({residual}, {share}) AS absolute"),
         )
         large = groups.where(f"n >= {spec.rank_rules[0].fewest_rows}")
         if (ratio := one_row(large, "try_divide(sum(normalized), sum(absolute))")[0]) is not None:

@@ -28,7 +28,9 @@ _SCHEMA = (
 )
 
 
-def discover(issued: DataFrame, spec: Spec, thresholds: Thresholds, tolerance: float) -> DataFrame:
+def discover(
+    issued: DataFrame, spec: Spec, thresholds: Thresholds, tolerance: float | None
+) -> DataFrame:
     """The confirmed slices, with their figures on the confirming half."""
     label = sql_name(columns.field(issued, spec.label).name)
     # Hash the position, not the values: repeated rows must not share a half.

@@ -24,9 +24,9 @@ from conformal_spark.core.model import Model
 from conformal_spark.core.narrowing import INPUT_CHANGED, same_keys
 from conformal_spark.core.quantiles import order_statistics
 from conformal_spark.core.thresholds import Thresholds, by_level, naming
-from conformal_spark.core.udf import column_roles, run_in_pandas
+from conformal_spark.core.udf import run_in_pandas
 from conformal_spark.errors import ConformalError, listed
-from conformal_spark.spec import Grouping, Spec, grouping_name
+from conformal_spark.spec import Grouping, Spec
 
 
 def key_names(spec: Spec) -> dict[str, str]:
@@ -49,7 +49,7 @@ def essentials(frame: DataFrame, spec: Spec, models: Mapping[str, Model]) -> Dat
             f", outside bounds {list(spec.bounds)}. Widen `bounds`, or correct the data.",
         )
         label = F.when(outside & (F.abs(label) < math.inf), complaint).otherwise(label)
-    roles = column_roles(frame, spec)
+    roles = columns.roles(frame, spec)
     if models:
         frame, outputs = run_in_pandas(frame, models, {})
         roles |= outputs
@@ -88,10 +88,13 @@ def check_invalid_share(invalid: int, rows: int, spec: Spec, step: str) -> None:
     if not rows:
         raise ConformalError(f"The {step} input has no rows. Check its path or table, and `where`.")
     if invalid / rows > spec.max_invalid_share:
+        sources = [spec.label] * (step == "calibration")
+        sources += [s if isinstance(s, str) else f"{s.model}'s output" for s in spec.roles.values()]
+        scale = ", or a scale of 0 or less" if "scale" in spec.roles else ""
         raise ConformalError(
             f"{invalid:,} of {rows:,} {step} rows ({invalid / rows:.1%}) have a null or non-finite "
-            f"value, or a scale of 0 or less; `max_invalid_share` is {spec.max_invalid_share:g}. "
-            "Repair or filter those rows, or raise `max_invalid_share`."
+            f"value in {' or '.join(sources)}{scale}; `max_invalid_share` is "
+            f"{spec.max_invalid_share:g}. Repair or filter those rows, or raise that limit."
         )
 
 
@@ -160,8 +163,7 @@ def _check(thresholds: Thresholds, spec: Spec) -> None:
     check_invalid_share(excluded, usable + excluded, spec, "calibration")
     if spec.small_groups != "fail":
         return
-    needed = max(spec.rows_needed)
-    strictest = spec.alphas[spec.rows_needed.index(needed)]
+    needed, strictest = spec.rows_needed[spec.strictest], spec.alphas[spec.strictest]
     where = {"alpha": strictest, "side": spec.sides[0], "status": "small_group"}
     count = sum(t.groups for g in spec.protected for t in thresholds.tallies_of(g, **where))
     if count:
@@ -170,6 +172,5 @@ def _check(thresholds: Thresholds, spec: Spec) -> None:
         examples = listed(f"{r.grouping} = {r.segment} needs {needed - r.n:,} more" for r in names)
         raise ConformalError(
             f"{count:,} group(s) have fewer than the {needed:,} calibration rows that a threshold "
-            f"needs: {examples}. Add rows, coarsen [{grouping_name(spec.group_by)}], or set "
-            "`small_groups` to unbounded or pool."
+            f"needs: {examples}. Add rows, merge those groups, or change `small_groups`."
         )

@@ -8,7 +8,7 @@ from typing import Any
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from conformal_spark.errors import CLOSE, OPEN
+from conformal_spark.errors import CLOSE, OPEN, ConformalError
 
 # A lookup table with more rows than this is joined by a shuffle and never reaches the driver.
 BROADCAST_ROWS = 500_000
@@ -58,6 +58,8 @@ def sql_text(text: str) -> str:
 
 
 def sql_name(name: str) -> str:
+    if "${" in name:
+        raise ConformalError(f"Spark would read the name '{name}' as a variable. Rename it.")
     return "`" + name.replace("`", "``") + "`"
 
 

@@ -8,11 +8,12 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from conformal_spark.core import columns
 from conformal_spark.core.band import NUMPY, SPARK, Band, Ops
 from conformal_spark.core.lookup import STATES, attach_thresholds
 from conformal_spark.core.model import Model
 from conformal_spark.core.thresholds import Thresholds
-from conformal_spark.core.udf import column_roles, run_in_pandas
+from conformal_spark.core.udf import run_in_pandas
 from conformal_spark.spec import Spec
 
 _TYPES = {"lower": T.DoubleType(), "upper": T.DoubleType(), "empty": T.BooleanType()}
@@ -38,7 +39,7 @@ def with_intervals(
     models: Mapping[str, Model],
 ) -> DataFrame:
     """One row for each row of `frame`: the carried columns, then those of `output_names`."""
-    roles = column_roles(frame, spec)
+    roles = columns.roles(frame, spec)
     frame, levels = attach_thresholds(frame, spec, thresholds, spec.protected)
     numbers = roles | {
         f"q_{side}{index}": F.expr(threshold)

@@ -22,7 +22,8 @@ INPUT_CHANGED = (
 # The shift keeps the sum of 10^13 hashes inside a long.
 _CHECKSUM = "sum(shiftright(hash(score), 12))"
 _CELL = ("count(*) AS size", "min(score) AS lo", "max(score) AS hi", f"{_CHECKSUM} AS checksum")
-_TARGET = ("level", "n", "n_excluded", "rank", "offset", "size", "lo", "hi", "checksum")
+_RESULT = ("level", "n", "n_excluded", "rank")
+_TARGET = (*_RESULT, "offset", "size", "lo", "hi", "checksum")
 _UNSETTLED = "rank <= n AND lo < hi"
 # Equal steps where the ends are alike, else steps of 3%: any target is settled in a few rounds.
 _FINER_BUCKET = """
@@ -111,7 +112,7 @@ def narrow_and_sort(
         .otherwise(fail(INPUT_CHANGED))
     )
     return targets.table.join(slivers.hint("merge"), "target", "left").select(
-        *keys, "level", "n", "n_excluded", "rank", threshold.alias("threshold")
+        *keys, *_RESULT, threshold.alias("threshold")
     )
 
 
@@ -155,7 +156,7 @@ def _split(scores: DataFrame, targets: _Targets, keys: Sequence[str]) -> DataFra
         )
     )
     parents = targets.table.where("crowded").selectExpr(
-        *keys, *_TARGET[:4], "target", "offset AS wanted", "struct(size, checksum) AS expected"
+        *keys, *_RESULT, "target", "offset AS wanted", "struct(size, checksum) AS expected"
     )
     offset = F.when(F.expr("seen = expected"), F.expr("wanted - before")).otherwise(
         fail(INPUT_CHANGED)

@@ -38,19 +38,23 @@ class Thresholds:
 
     @classmethod
     def of(cls, table: DataFrame) -> Self:
-        tallies = table.withColumn("values", F.map_values("group_key")).groupBy(
-            "grouping",
-            "alpha",
-            "side",
-            "status",
-            "n",
-            "rank",
-            F.expr(f"if(grouping = '{OVERALL}' OR status = 'pool', threshold, NULL)"),
-            F.expr("coalesce(size(values) > 0 AND get(sort_array(values), 0) IS NULL, false)"),
-        ).agg(
-            F.expr("count(*)"),
-            F.expr("sum(n_excluded)"),
-            F.expr("bit_xor(xxhash64(grouping, values, segment, alpha, side, n, threshold))"),
+        tallies = (
+            table.withColumn("values", F.map_values("group_key"))
+            .groupBy(
+                "grouping",
+                "alpha",
+                "side",
+                "status",
+                "n",
+                "rank",
+                F.expr(f"if(grouping = '{OVERALL}' OR status = 'pool', threshold, NULL)"),
+                F.expr("coalesce(size(values) > 0 AND get(sort_array(values), 0) IS NULL, false)"),
+            )
+            .agg(
+                F.expr("count(*)"),
+                F.expr("sum(n_excluded)"),
+                F.expr("bit_xor(xxhash64(grouping, values, segment, alpha, side, n, threshold))"),
+            )
         )
         return cls(table, tuple(Tally(*row) for row in tallies.collect()))
 

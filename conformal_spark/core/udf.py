@@ -13,18 +13,9 @@ from threadpoolctl import threadpool_limits
 
 from conformal_spark.core import columns
 from conformal_spark.core.model import Model
-from conformal_spark.spec import Spec
 
 Arrays = dict[str, NDArray]
 _RESULT = "__batch"
-
-
-def column_roles(frame: DataFrame, spec: Spec) -> dict[str, Column]:
-    return {
-        role: columns.number(frame, source)
-        for role, source in spec.roles.items()
-        if isinstance(source, str)
-    }
 
 
 def feature(frame: DataFrame, name: str) -> Column:

@@ -43,21 +43,23 @@ def with_evidence(counts: DataFrame) -> DataFrame:
     return weighed_rows.select(*counts.columns, "weighed.*").localCheckpoint()
 
 
-def is_under(cutoff: float, tolerance: float) -> str:
+def is_under(cutoff: float, tolerance: float | None) -> str:
     shortfall = "1 - alpha - try_divide(n_covered, n)"
+    # One point of coverage would excuse ten times the promised misses at alpha 0.001.
+    allowed = "least(0.01D, alpha / 2)" if tolerance is None else sql_double(tolerance)
     # The 1e-12 keeps a shortfall that equals the tolerance from passing it by a rounding error.
-    return f"p_value < {sql_double(cutoff)} AND {shortfall} > {sql_double(tolerance + 1e-12)}"
+    return f"p_value < {sql_double(cutoff)} AND {shortfall} > {allowed} + 1e-12D"
 
 
 def significance_cutoff(weighed: DataFrame) -> float:
     tests, smallest = one_row(weighed, "count(p_value)", "min(p_value)")
     if not tests or smallest >= SIGNIFICANCE / tests:
         return SIGNIFICANCE / max(tests, 1)
-    return holm_cutoff(tests, lambda level: weighed.where(F.col("p_value") < level).count())
+    return holm_cutoff(tests, lambda cutoff: weighed.where(F.col("p_value") < cutoff).count())
 
 
 def coverage_table(
-    counts: DataFrame, spec: Spec, calibration_id: str, tolerance: float
+    counts: DataFrame, spec: Spec, calibration_id: str, tolerance: float | None
 ) -> DataFrame:
     """`counts` comes from `segment_counts` over `spec.reported`."""
     weighed = with_evidence(counts)
@@ -79,7 +81,6 @@ def coverage_table(
     )
     names = ", ".join(sql_texts(map(sql_text, grouping)) for grouping in spec.reported)
     protected = ", ".join(str(grouping in spec.protected) for grouping in spec.reported)
-    tails = 2 if spec.tails in ("symmetric", "equal") else 1
     return judged.selectExpr("*", f"array({names})[position] AS key_names").selectExpr(
         f"{sql_text(calibration_id)} AS calibration_id",
         *naming("key_names", "key_values"),
@@ -90,7 +91,7 @@ def coverage_table(
         *("n_below", "n_above", "n_unbounded", "n_no_interval"),
         "rows - n - n_no_interval AS n_unlabelled",
         "try_divide(width, n_finite) AS mean_width",
-        f"try_divide(width + {tails} / alpha * overshoot, n_finite) AS interval_score",
+        f"try_divide(width + {spec.finite_ends} / alpha * overshoot, n_finite) AS interval_score",
         *("p_value", "verdict"),
         f"row_id IN ({', '.join(str(-1 if row is None else row) for row in worst)}) AS is_worst",
     )

@@ -11,7 +11,6 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from conformal_spark.core.columns import folded
 from conformal_spark.core.frames import sql_name, sql_text
 from conformal_spark.errors import ConformalError, first_line
 from conformal_spark.io.hadoop import HadoopPath
@@ -26,6 +25,7 @@ from conformal_spark.io.store import (
 )
 from conformal_spark.io.tables import FORMAT_VERSION, RUN, TABLES, comment, partition_columns
 from conformal_spark.settings import Output
+from conformal_spark.spec import folded
 
 _OWNER = "conformal_spark.format_version"
 

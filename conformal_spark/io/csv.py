@@ -6,10 +6,11 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from conformal_spark.core.columns import folded, has_column
+from conformal_spark.core.columns import has_column
 from conformal_spark.core.frames import fail, sql_name
 from conformal_spark.errors import ConformalError, did_you_mean, listed
 from conformal_spark.settings import Source
+from conformal_spark.spec import folded
 
 _DEFAULTS = {
     "header": "true",

@@ -27,7 +27,9 @@ class FolderStore(Store):
         self._root = HadoopPath.of(spark, path)
         self._existed = self._root.exists()
         names = self._root.names()
-        self._was_ours = WORK_FOLDER in names
+        # The work folder is empty between runs, and many tools drop it from a copy.
+        runs = (self._root / "runs").names() if "runs" in names else []
+        self._was_ours = WORK_FOLDER in names or any(run.startswith(f"{RUN}=") for run in runs)
         foreign = [] if self._was_ours else _visible(names)
         for table in set(TABLES) & set(names) if self._was_ours else ():
             inside = _visible((self._root / table).names())

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from pyspark.sql import Row
 
-from conformal_spark.core.columns import folded
 from conformal_spark.errors import ConformalError
 from conformal_spark.io.store import Store
 from conformal_spark.io.tables import FORMAT_VERSION, RUN
+from conformal_spark.spec import folded
 
 
 class History:
@@ -54,8 +54,8 @@ class History:
 
 def changed_type(name: str, kind: str, stored: str) -> ConformalError:
     return ConformalError(
-        f"Column '{name}' is {kind} now but {stored} in the stored intervals. Convert it with "
-        "`types` on the input, leave it out of `keep`, or choose a new output."
+        f"Column '{name}' is {kind} now but {stored} in the stored intervals. Give it that type, "
+        "upstream or with `types` on the input; leave it out of `keep`; or choose a new output."
     )
 
 

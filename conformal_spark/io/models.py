@@ -2,6 +2,7 @@
 
 import importlib
 import tempfile
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,16 +12,18 @@ from pyspark.sql import SparkSession
 from conformal_spark.core.model import Model
 from conformal_spark.errors import ConformalError, first_line, listed
 from conformal_spark.io.files import read_file
-from conformal_spark.spec import ModelRef, Spec
+from conformal_spark.spec import ModelRef, Spec, folded
 
 MAX_MODEL_BYTES = 2**30
 MLFLOW_SCHEMES = ("models:/", "runs:/")
 
 
-def load_models(spark: SparkSession, spec: Spec) -> dict[str, Model]:
-    """The models among the method's roles."""
+def load_models(
+    spark: SparkSession, spec: Spec, calibrated: Mapping[str, str] | None = None
+) -> dict[str, Model]:
+    """The models among the method's roles. `calibrated` has the SHA-256 that each must have."""
     return {
-        role: load_model(spark, source, spec)
+        role: load_model(spark, source, spec, calibrated[role] if calibrated else None)
         for role, source in spec.roles.items()
         if isinstance(source, ModelRef)
     }
@@ -31,7 +34,9 @@ def model_exists(spark: SparkSession, reference: ModelRef) -> bool:
     return path.startswith(MLFLOW_SCHEMES) or _read(spark, path) is not None
 
 
-def load_model(spark: SparkSession, reference: ModelRef, spec: Spec) -> Model:
+def load_model(
+    spark: SparkSession, reference: ModelRef, spec: Spec, sha256: str | None = None
+) -> Model:
     path = reference.model
     if path.startswith(MLFLOW_SCHEMES):
         model = _from_mlflow(path)
@@ -41,6 +46,13 @@ def load_model(spark: SparkSession, reference: ModelRef, spec: Spec) -> Model:
         raise ConformalError(
             f"The model file {path} does not exist. Correct the path, or create the model "
             "with `conformal-spark train`."
+        )
+    # Before loading, which runs the file's code.
+    if sha256 and model.sha256 != sha256:
+        raise ConformalError(
+            f"The model {model.source} (SHA-256 {model.sha256[:12]}) is not the one that was "
+            f"calibrated ({sha256[:12]}), so the thresholds do not apply. "
+            "Restore that model, or calibrate again."
         )
     if model.is_skops:
         require_extra("skops")
@@ -68,11 +80,7 @@ def _read(spark: SparkSession, path: str) -> bytes | None:
 
 def _features(reference: ModelRef, fitted_on: tuple[str, ...], spec: Spec) -> tuple[str, ...]:
     path, named = reference.model, reference.features
-    if (
-        fitted_on
-        and named
-        and sorted(map(str.casefold, named)) != sorted(map(str.casefold, fitted_on))
-    ):
+    if fitted_on and named and sorted(map(folded, named)) != sorted(map(folded, fitted_on)):
         raise ConformalError(
             f"The model {path} was fitted on {listed(fitted_on)}, not on {listed(named)}. "
             "Correct its `features`, or leave them out."
@@ -80,7 +88,7 @@ def _features(reference: ModelRef, fitted_on: tuple[str, ...], spec: Spec) -> tu
     features = fitted_on or named or spec.features
     if not features:
         raise ConformalError(f"The model {path} does not name its features. List its `features`.")
-    if spec.label.casefold() in map(str.casefold, features):
+    if folded(spec.label) in map(folded, features):
         raise ConformalError(
             f"The model {path} reads the label '{spec.label}', which is unknown at prediction "
             "time. Fit it again without that column."

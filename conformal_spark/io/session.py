@@ -23,7 +23,7 @@ _DEFAULTS = {
     "spark.sql.execution.arrow.pyspark.enabled": "true",
     # Recording the Python call site of every Column costs more than a small job does.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
-    # A coverage query has eight sums per alpha, and is several times slower without codegen.
+    # A coverage query has six sums per alpha, and is several times slower without codegen.
     "spark.sql.codegen.maxFields": "400",
     # Otherwise a CSV row with too many fields passes whenever a query reads only some columns.
     "spark.sql.csv.parser.columnPruning.enabled": "false",

@@ -29,6 +29,7 @@ class Needs:
     values: Sequence[str] = ()  # features and searched columns: of any type
     expressions: Sequence[str] = ()
     kinds: Mapping[str, str] = field(default_factory=dict)  # of keys that must match stored ones
+    feature_kinds: Mapping[str, str] = field(default_factory=dict)  # as the calibration saw them
 
     @property
     def required(self) -> list[str]:
@@ -72,12 +73,19 @@ def _csv_kinds(frame: DataFrame, source: Source, needs: Needs) -> dict[str, str]
         return {columns.field(frame, n).name for n in names if columns.has_column(frame, n)}
 
     kinds = dict.fromkeys(named(needs.numbers), "double")
+    keys = named(needs.keys)
+    # One file may hold `07` or `7.5` where another does not. A model must not notice.
+    features = {n: kind for f, kind in needs.feature_kinds.items() for n in named([f]) - keys}
+    kinds |= {name: kind for name, kind in features.items() if kind in ("string", "double")}
     for name, kind in (dict(needs.kinds) | source.types).items():
         kinds |= dict.fromkeys(named([name]), kind)
     sql = " ".join([*needs.expressions, source.where or ""])
     values = named([*needs.values, *(name for name in frame.columns if mentions(sql, name))])
-    keys = named(needs.keys)
-    return kinds | infer_kinds(frame, (values | keys) - set(kinds), keys - values, source)
+    for name, kind in infer_kinds(
+        frame, (values | keys) - set(kinds), keys - values, source
+    ).items():
+        kinds[name] = "double" if (kind, features.get(name)) == ("string", "bigint") else kind
+    return kinds
 
 
 def _typed(column: T.StructField, kind: str | None, source: Source) -> Column:

@@ -74,7 +74,7 @@ SCHEMAS = {
         ("n_rows", _COUNT, "Rows read"),
         ("n_invalid", _COUNT, "Rows with unusable values"),
         ("n_written", _COUNT, "Rows written to the step's table"),
-        ("column_types", _MAP, "For score: the columns of intervals"),
+        ("column_types", _MAP, "For score: of intervals. For calibrate: of the features"),
         ("gate_failed", _FLAG, "For evaluate: whether the coverage gate failed"),
         ("versions", _MAP, "Software versions"),
         ("started_at", T.TimestampType(), "When the step began"),

@@ -1,6 +1,7 @@
 """Turn text into typed values strictly: a value converts, is plainly missing, or stops the job."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection
+from functools import partial
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -82,28 +83,42 @@ def infer_kinds(
         else f"WHEN {_has_form('text', form, source)} THEN '{form}'"
         for form in _FORMS
     )
-    ordered = list(names)
-    examples = (
-        frame.selectExpr(f"posexplode(array({', '.join(map(sql_name, ordered))})) AS (at, text)")
-        .where(f"NOT {_is_missing('text')}")
-        .groupBy("at", F.expr(f"CASE {tests} ELSE 'text' END"))
-        .agg(F.min("text"))
+    form, ordered = f"CASE {tests} ELSE 'text' END", list(names)
+    cells = frame.selectExpr(
+        f"posexplode(array({', '.join(map(sql_name, ordered))})) AS (at, text)"
+    )
+    # Patterns are slow and codes repeat, so only the distinct codes are matched.
+    is_code = f"array({', '.join(str(name in codes) for name in ordered)})[at]"
+    classified = f"if({_is_missing('text')}, NULL, {form})"
+    found = (
+        cells.selectExpr("at", f"if({is_code}, text, {classified}) AS text")
+        .distinct()
+        .selectExpr("at", f"if({is_code}, {classified}, text) AS form")
+        .distinct()
         .collect()
     )
+
+    def example(position: int, wanted: str) -> str:
+        return cells.where(f"at = {position} AND {classified} = '{wanted}'").take(1)[0].text
+
     return {
         name: _kind(
-            name, {form: text for at, form, text in examples if at == i}, name in codes, source
+            name,
+            {row.form for row in found if row.at == position and row.form},
+            partial(example, position),
+            name in codes,
+            source,
         )
-        for i, name in enumerate(ordered)
+        for position, name in enumerate(ordered)
     }
 
 
-def _kind(name: str, examples: Mapping[str, str], is_code: bool, source: Source) -> str:
-    forms = set(examples)
-
+def _kind(
+    name: str, forms: set[str], example: Callable[[str], str], is_code: bool, source: Source
+) -> str:
     def ambiguous(form: str, problem: str, remedy: str) -> ConformalError:
         return ConformalError(
-            f"{source.name}: column '{name}' has {problem}, such as '{examples[form][:60]}'. "
+            f"{source.name}: column '{name}' has {problem}, such as '{example(form)[:60]}'. "
             f"{remedy} To read it as text, set `types: {{{name}: string}}`."
         )
 

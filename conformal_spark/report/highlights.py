@@ -10,6 +10,13 @@ from conformal_spark.core.frames import one_row
 from conformal_spark.spec import MAX_ALPHAS, OVERALL
 
 MOST_SEGMENTS = 12
+MOST_SUSPECT_FIRST = (
+    "NOT is_worst",
+    "verdict != 'under'",
+    "coalesce(p_value, 2)",
+    "coverage",
+    "segment",
+)
 
 
 @dataclass(frozen=True)
@@ -23,14 +30,8 @@ class Highlights:
 
     @classmethod
     def of(cls, coverage: DataFrame) -> Self:
-        order = (
-            f"grouping != '{OVERALL}'",
-            "NOT is_worst",
-            "verdict != 'under'",
-            "coalesce(p_value, 2)",
-        )
-        most = 2 * MAX_ALPHAS + MOST_SEGMENTS
-        first = coverage.orderBy(*map(F.expr, order), "coverage", "segment").take(most)
+        order = map(F.expr, (f"grouping != '{OVERALL}'", *MOST_SUSPECT_FIRST))
+        first = coverage.orderBy(*order).take(2 * MAX_ALPHAS + MOST_SEGMENTS)
         overall = sorted((r for r in first if r.grouping == OVERALL), key=lambda row: -row.alpha)
         counts = one_row(
             coverage,

@@ -10,7 +10,7 @@ from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
 from conformal_spark.report import wording
-from conformal_spark.report.highlights import Highlights
+from conformal_spark.report.highlights import MOST_SUSPECT_FIRST, Highlights
 from conformal_spark.report.weak_groups import WeakGroups
 from conformal_spark.spec import OVERALL, Spec, grouping_name
 
@@ -26,8 +26,9 @@ class Scale:
     step: float
 
     @classmethod
-    def around(cls, values: Iterable[float | None]) -> "Scale":
-        gap = 1 - min(value for value in values if value is not None)
+    def around(cls, alpha: float, values: Iterable[float | None]) -> "Scale":
+        # The target sits no further left than a third of the way.
+        gap = max([min(1.5 * alpha, 1), *(1 - value for value in values if value is not None)])
         step = next(s for s in (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.25) if gap <= 4 * s + 1e-9)
         return cls(1 - step * max(math.ceil(gap / step - 1e-9), 1), step)
 
@@ -53,7 +54,7 @@ class Panel:
 
 def _panels(coverage: DataFrame, spec: Spec) -> list[Panel]:
     most = max(min(MOST_PER_GROUPING, MOST_IN_ALL // len(spec.reported) // len(spec.alphas)), 3)
-    order = "is_worst DESC, verdict != 'under', coalesce(p_value, 2), coverage, segment"
+    order = ", ".join(MOST_SUSPECT_FIRST)
     place = F.expr(f"row_number() OVER (PARTITION BY grouping, alpha ORDER BY {order})")
     totals = {(r[0], r[1]): r[2] for r in coverage.groupBy("grouping", "alpha").count().collect()}
     positions = {grouping_name(grouping): index for index, grouping in enumerate(spec.reported)}
@@ -64,7 +65,7 @@ def _panels(coverage: DataFrame, spec: Spec) -> list[Panel]:
         rows = list(at_level)
         # One axis for a level, which a handful of rows must not stretch.
         lows = (row.coverage_low for row in rows if row.verdict != "too_few")
-        scale = Scale.around([1 - min(1.5 * alpha, 1), *lows])
+        scale = Scale.around(alpha, lows)
         widest = max(row.mean_width or 0 for row in rows) or 1
         missed = [max(r.n_below, r.n_above) / r.n for r in rows if r.n and r.verdict != "too_few"]
         for grouping, members in groupby(rows, lambda row: row.grouping):
@@ -105,5 +106,5 @@ def render_report(
         discovery_advice=wording.DISCOVERY_ADVICE,
         points=points,
         runs=sorted({point.conformal_run for point in points}),
-        trend_scale=Scale.around([1 - min(1.5 * spec.alphas[0], 1), *(p.coverage for p in points)]),
+        trend_scale=Scale.around(spec.alphas[0], (point.coverage for point in points)),
     )

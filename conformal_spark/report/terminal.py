@@ -152,8 +152,9 @@ def coverage_summary(
         lines += [table, DISCOVERY_ADVICE]
     elif discoveries is not None:
         lines.append("Discovery confirmed no under-covered slice.")
+    outcome = "FAILED" if failed else "passed" if first.n else "has no labels to judge yet"
     lines.append(
-        f"Gate (fail_on: {fail_on}) {'FAILED' if failed else 'passed'}: {highlights.under:,} "
+        f"Gate (fail_on: {fail_on}) {outcome}: {highlights.under:,} "
         f"under, {highlights.under_guaranteed:,} of them guaranteed; "
         f"{highlights.too_few:,} too small to tell."
     )
@@ -162,9 +163,14 @@ def coverage_summary(
 
 def _coverage_row(row: Row) -> Sequence[str]:
     return (
-        *(segment_name(row), target(row.alpha), f"{row.n:,}", percent(row.coverage)),
+        segment_name(row),
+        target(row.alpha),
+        f"{row.n:,}",
+        percent(row.coverage),
         f"{percent(row.coverage_low)} - {percent(row.coverage_high)}",
-        *(amount(row.mean_width), "yes" if row.guaranteed else "no", row.verdict),
+        amount(row.mean_width),
+        "yes" if row.guaranteed else "no",
+        row.verdict,
     )
 
 
@@ -177,18 +183,14 @@ def comparison_summary(variants: Sequence[tuple[str, str, Highlights]]) -> str:
         change = f"{row.mean_width / first.mean_width - 1:+.0%}" if comparable else "-"
         rows.append(
             (
-                *(
-                    method,
-                    printable(thresholds),
-                    percent(row.coverage),
-                    _worst(highlights, row.alpha),
-                ),
-                *(
-                    amount(row.mean_width),
-                    change,
-                    amount(row.interval_score),
-                    f"{row.n_unbounded:,}",
-                ),
+                method,
+                printable(thresholds),
+                percent(row.coverage),
+                _worst(highlights, row.alpha),
+                amount(row.mean_width),
+                change,
+                amount(row.interval_score),
+                f"{row.n_unbounded:,}",
             )
         )
     headings = ("method", "thresholds", ">coverage", "worst segment", ">width", ">vs first")

@@ -19,8 +19,8 @@ class WeakGroups:
 
     @classmethod
     def of(cls, thresholds: DataFrame, spec: Spec, most: int) -> Self:
-        """At the smallest alpha, which asks the most of a group."""
-        level = spec.alphas.index(min(spec.alphas))
+        """At the smallest alpha."""
+        level = spec.strictest
         rule = spec.rank_rules[level]
         unstable = f"rank IS NOT NULL AND coverage_p05 < {sql_double(rule.stable_coverage)}"
         weak = thresholds.where(

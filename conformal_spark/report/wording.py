@@ -51,6 +51,8 @@ def promise(spec: Spec) -> str:
     else:
         certainty = f"for this calibration, with {target(spec.delta)} confidence per group"
     pooled = (
-        " Small groups keep it together, not one by one." if spec.small_groups == "pool" else ""
+        " For small groups this holds over all of them together, not for each."
+        if spec.small_groups == "pool"
+        else ""
     )
     return printable(f"At least {levels} coverage {scope}, {certainty}.{pooled}")

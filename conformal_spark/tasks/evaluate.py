@@ -13,6 +13,11 @@ from conformal_spark.report.terminal import coverage_summary
 from conformal_spark.tasks.job import Job, now
 from conformal_spark.tasks.stored import load_calibration
 
+NOTHING_TO_EVALUATE = (
+    "The evaluation input has no rows with a label and usable predictions. "
+    "Check its path or table, and `where`."
+)
+
 
 def evaluate(job: Job, issued: DataFrame, calibration: Calibration, calibration_run: str) -> bool:
     """Audit labelled intervals. True if the gate passes."""
@@ -24,10 +29,7 @@ def evaluate(job: Job, issued: DataFrame, calibration: Calibration, calibration_
     highlights = Highlights.of(coverage)
     overall = highlights.overall[0] if highlights.overall else None
     if overall is None or not (overall.n or is_late):
-        raise ConformalError(
-            "The evaluation input has no rows with a label and usable predictions. "
-            "Check its path or table, and `where`."
-        )
+        raise ConformalError(NOTHING_TO_EVALUATE)
     discoveries = None
     if spec.discover:
         found = job.draft("discoveries", calibration.discoveries_of(issued, gate.tolerance))

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cached_property
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame, SparkSession
 
@@ -24,7 +24,7 @@ from conformal_spark.io.sources import Needs, read_source
 from conformal_spark.io.store import Draft, Store
 from conformal_spark.io.tables import FORMAT_VERSION, RUN, SCHEMAS, ddl
 from conformal_spark.settings import Config, Source
-from conformal_spark.spec import ModelRef, Spec
+from conformal_spark.spec import ModelRef, Spec, folded
 from conformal_spark.version import VERSION
 
 
@@ -42,8 +42,22 @@ def check_run_id(run_id: str) -> str:
 
 
 def underived(spec: Spec, names: Iterable[str]) -> list[str]:
-    derived = set(map(columns.folded, spec.derive))
-    return [name for name in names if columns.folded(name) not in derived]
+    derived = set(map(folded, spec.derive))
+    return [name for name in names if folded(name) not in derived]
+
+
+class ColumnKinds(NamedTuple):
+    """The calibration input's types, which later CSV inputs are read by."""
+
+    groups: Mapping[str, str]
+    features: Mapping[str, str]
+
+    @classmethod
+    def of(cls, frame: DataFrame, spec: Spec, models: Mapping[str, Model]) -> "ColumnKinds":
+        names = underived(spec, (name for model in models.values() for name in model.features))
+        frame = columns.with_derived(frame, spec, spec.interval_inputs)
+        features = {name: columns.value_kind(frame, name) for name in names}
+        return cls(columns.group_kinds(frame, spec), features)
 
 
 def needs_of(
@@ -52,7 +66,7 @@ def needs_of(
     *,
     labelled: bool,
     audited: bool = False,
-    kinds: Mapping[str, str] | None = None,
+    kinds: ColumnKinds | None = None,
 ) -> Needs:
     numbers = [source for source in spec.roles.values() if isinstance(source, str)]
     features = [name for model in models.values() for name in model.features]
@@ -61,7 +75,8 @@ def needs_of(
         keys=underived(spec, spec.key_columns if audited else spec.group_columns),
         values=underived(spec, [*features, *(spec.discover if audited else ())]),
         expressions=list(spec.derive.values()),
-        kinds=kinds or {},
+        kinds=kinds.groups if kinds else {},
+        feature_kinds=kinds.features if kinds else {},
     )
 
 
@@ -97,8 +112,9 @@ class Job:
 
     def read(self, name: str, needs: Needs) -> DataFrame:
         """Open an input and check its columns, which takes no pass over typed formats."""
+        source = self.source(name)
         try:
-            frame = read_source(self.spark, self.source(name), self.run_id, needs)
+            frame = read_source(self.spark, source, self.run_id, needs)
             for column in needs.required:
                 (columns.number if column in needs.numbers else columns.field)(frame, column)
         except ConformalError as error:

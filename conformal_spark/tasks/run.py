@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 
 from pyspark.sql import DataFrame
 
-from conformal_spark.core.columns import group_kinds
 from conformal_spark.core.frames import sql_name
 from conformal_spark.core.model import Model
 from conformal_spark.errors import ConformalError
@@ -14,7 +13,7 @@ from conformal_spark.settings import Config
 from conformal_spark.spec import Spec
 from conformal_spark.tasks.calibrate import calibrate
 from conformal_spark.tasks.evaluate import evaluate, evaluate_late_labels
-from conformal_spark.tasks.job import Job, needs_of
+from conformal_spark.tasks.job import ColumnKinds, Job, needs_of
 from conformal_spark.tasks.progress import progress
 from conformal_spark.tasks.score import score
 from conformal_spark.tasks.stored import load_calibration
@@ -57,7 +56,8 @@ def _run_on_rows(job: Job, steps: Collection[str], pinned: str | None) -> bool:
     else:
         record = job.history.calibration_for(job.run_id, pinned)
         calibration, made_by = load_calibration(job, record), record.calibration_run
-        rows = _open_inputs(job, steps, calibration.spec, calibration.models, calibration.key_kinds)
+        kinds = ColumnKinds(calibration.key_kinds, record.column_types or {})
+        rows = _open_inputs(job, steps, calibration.spec, calibration.models, kinds)
         if "evaluate" in steps and job.input_hash("evaluation") == record.input_hash:
             raise ConformalError(
                 f"Run '{made_by}' was calibrated on this same source and filter, so evaluating "
@@ -82,16 +82,16 @@ def _open_inputs(
     steps: Collection[str],
     spec: Spec,
     models: Mapping[str, Model],
-    kinds: Mapping[str, str] | None,
+    kinds: ColumnKinds | None,
 ) -> dict[str, DataFrame]:
     """All at once, so that a mistake in the last input shows before the first step runs."""
     rows = {}
     for step in steps:
-        needs = needs_of(
-            spec, models, labelled=step != "score", audited=step == "evaluate", kinds=kinds
-        )
+        # With late labels, the audit reads its columns from the scored rows.
+        audited = step == "evaluate" or (step == "score" and job.config.inputs.labels is not None)
+        needs = needs_of(spec, models, labelled=step != "score", audited=audited, kinds=kinds)
         frame = rows[INPUT_OF[step]] = job.read(INPUT_OF[step], needs)
         if kinds is None:
-            kinds = group_kinds(frame, spec)
+            kinds = ColumnKinds.of(frame, spec, models)
     job.refuse_overlaps(rows)
     return rows

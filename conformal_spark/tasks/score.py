@@ -14,11 +14,8 @@ def score(job: Job, rows: DataFrame, calibration: Calibration, calibration_run: 
     intervals = calibration.transform(rows)
     columns.refuse_existing(intervals, [RUN])
     job.history.refuse_changed_types(job.run_id, dict(intervals.dtypes))
-    # Counting what was written reads one small column, and never runs a model twice.
-    strictest = spec.suffixes[spec.alphas.index(min(spec.alphas))]
     written = job.draft("intervals", intervals)
-    counts = written.groupBy(f"interval_status{strictest}").count()
-    statuses: dict[str, int] = {row[0]: row[1] for row in counts.collect()}
+    statuses = _count_statuses(written, f"interval_status{spec.suffixes[spec.strictest]}")
     total, invalid = sum(statuses.values()), statuses.get("invalid_input", 0)
     check_invalid_share(invalid, total, spec, "scoring")
     job.summaries.append(scoring_summary(statuses, job.run_id, calibration_run))
@@ -34,3 +31,13 @@ def score(job: Job, rows: DataFrame, calibration: Calibration, calibration_run: 
         started_at=started,
     )
     return written
+
+
+def _count_statuses(written: DataFrame, status: str) -> dict[str, int]:
+    """File statistics skip the parts that are all `ok`, so this reads next to nothing."""
+    others = written.where(f"{status} != 'ok'").groupBy(status).count()
+    found = others.union(written.selectExpr("'all'", "count(*)")).collect()
+    counts: dict[str, int] = {row[0]: row[1] for row in found}
+    total = counts.pop("all")
+    counts["ok"] = total - sum(counts.values())
+    return {name: count for name, count in counts.items() if count}

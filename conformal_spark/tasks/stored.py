@@ -9,7 +9,7 @@ from pyspark.sql import Row
 from conformal_spark.core.calibration import DEFINING, Calibration
 from conformal_spark.core.model import Model
 from conformal_spark.core.thresholds import Thresholds
-from conformal_spark.errors import ConformalError
+from conformal_spark.errors import ConformalError, listed
 from conformal_spark.io.history import half_written
 from conformal_spark.io.models import load_models
 from conformal_spark.io.tables import RUN
@@ -42,8 +42,8 @@ def load_calibration(job: Job, record: Row, with_models: bool = True) -> Calibra
         **moved,
         derive=stored.defining_derive | config.derive,
     )
-    models = load_models(job.spark, spec) if with_models else {}
-    _check_models(models, stored, record)
+    models = load_models(job.spark, spec, record.model_hashes) if with_models else {}
+    _check_features(models, stored, record)
 
     table = job.store.read("thresholds", run_id)
     if table is None:
@@ -73,12 +73,10 @@ def _contradictions(config: Config, stored: Spec) -> Iterator[str]:
             yield f"derive.{name} was {expression}"
 
 
-def _check_models(models: dict[str, Model], stored: Spec, record: Row) -> None:
+def _check_features(models: dict[str, Model], stored: Spec, record: Row) -> None:
     for role, model in models.items():
-        calibrated = record.model_hashes[role]
-        if model.sha256 != calibrated or model.features != getattr(stored, role).features:
+        if model.features != (calibrated := getattr(stored, role).features):
             raise ConformalError(
-                f"The {role} model {model.source} (SHA-256 {model.sha256[:12]}) or its features "
-                f"differ from what run '{record[RUN]}' calibrated ({calibrated[:12]}), so the "
-                "thresholds do not apply. Restore that model, or calibrate again."
+                f"Run '{record[RUN]}' calibrated the {role} model on {listed(calibrated)}, not on "
+                f"{listed(model.features)}. Restore its `features`, or calibrate again."
             )

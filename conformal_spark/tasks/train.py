@@ -76,7 +76,7 @@ def _fit(job: Job, features: Mapping[str, Sequence[str]]) -> tuple[dict[str, Any
     sample = _sample(job, frame, numbers, values)
     label = sample.pop("__number0").to_numpy()
 
-    one_tail = spec.alphas[0] / (2 if spec.tails in ("symmetric", "equal") else 1)
+    one_tail = spec.alphas[0] / spec.finite_ends
     losses: dict[str, dict[str, Any]] = {
         "prediction": {},
         "scale": {"loss": "gamma"},
