@@ -18,7 +18,7 @@ parser.add_argument("cases", nargs="*", help=", ".join(case.__name__ for case in
 parser.add_argument("--quick", action="store_true", help="1M rows, once: a check, not a figure")
 parser.add_argument("--rows", type=int, default=40_000_000)
 parser.add_argument("--repeats", type=int, default=3)
-parser.add_argument("--seed", type=int, default=100)
+parser.add_argument("--seed", type=int, default=200)
 options = parser.parse_args()
 if unknown := set(options.cases) - {case.__name__ for case in CASES}:
     parser.error(f"unknown case: {', '.join(unknown)}")
@@ -26,7 +26,7 @@ if options.quick:
     options.rows, options.repeats = 1_000_000, 1
 
 data.FOLDER.mkdir(exist_ok=True)
-bench = Bench(start_session({}), options.rows, options.repeats, options.seed)
+bench = Bench(start_session({}), options.rows, options.repeats, options.seed, options.quick)
 print(f"{bench.rows:,} rows unless stated; median of {bench.repeats}\n\n{HEADER}", flush=True)
 for case in CASES:
     if case.__name__ in options.cases or not options.cases:

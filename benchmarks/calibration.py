@@ -10,6 +10,8 @@ from conformal_spark import Spec, calibrate
 
 SPEC = Spec(label="y", prediction="pred", group_by=["g"])
 AUDITION_ROWS = 1_000_000
+INEXACT = [(peers.percentile_approx, 2)]
+TUNED = [(peers.sort_array_tuned, None)]
 
 
 def _written(frame, name):
@@ -33,7 +35,9 @@ def _assert_same(ours, theirs, keys):
     assert dict(zip(ours["segment"], ours["threshold"], strict=True)) == expected
 
 
-def _shape(bench, title, shape, keys, target, approximate_target=None):
+def _shape(bench, title, shape, keys, target, others=()):
+    """`others` are more peers to show, each with its own target."""
+
     def contenders(size, ways):
         rows = bench.spark.read.parquet(data.table(shape, size, bench.seed))
         theirs = {peer.__name__: partial(_peer, peer, rows, keys) for peer in ways}
@@ -41,34 +45,32 @@ def _shape(bench, title, shape, keys, target, approximate_target=None):
 
     # The slowest peers would take an hour at full size, so a small round picks the finalists.
     # Time per row grows with size for all but applyInPandas, which is given more room.
-    audition = bench.race(1, **contenders(min(AUDITION_ROWS, bench.rows // 10), peers.EXACT))
-    times = {peer: audition[peer.__name__].seconds for peer in peers.EXACT}
-    room = {peers.apply_in_pandas: 3}
-    finalists = [p for p in peers.EXACT if times[p] <= room.get(p, 1.2) * min(times.values())]
-    inexact = [peers.percentile_approx] if approximate_target else []
+    finalists = [peers.sort_array]
+    if not bench.quick:
+        audition = bench.race(1, **contenders(min(AUDITION_ROWS, bench.rows // 10), peers.EXACT))
+        times = {peer: audition[peer.__name__].seconds for peer in peers.EXACT}
+        room = {peers.apply_in_pandas: 3}
+        finalists = [p for p in peers.EXACT if times[p] <= room.get(p, 1.2) * min(times.values())]
     first = bench.race(1, **contenders(bench.rows, finalists))
     for peer in finalists:
         _assert_same(first["ours"].answer, first[peer.__name__].answer, keys)
     best = min(finalists, key=lambda peer: first[peer.__name__].seconds)
-    results, fastest = first, best.__name__
-    if bench.repeats > 1 or inexact:
-        # The first round doubles as the warm-up.
-        results = bench.race(**contenders(bench.rows, [best, *inexact]))
-    show(f"calibrate, {title}", results, fastest, target)
-    if approximate_target:
-        show(f"calibrate, {title}", results, "percentile_approx", approximate_target)
+    # The first round doubles as the warm-up.
+    results = bench.race(**contenders(bench.rows, [best, *dict(others)]))
+    for peer, goal in [(best, target), *others]:
+        show(f"calibrate, {title}", results, peer.__name__, goal)
 
 
 def skewed(bench):
-    _shape(bench, "5 skewed groups, string keys", data.skewed, ["g"], 4, 2)
+    _shape(bench, "5 skewed groups, string keys", data.skewed, ["g"], 4, INEXACT)
 
 
 def coded(bench):
-    _shape(bench, "5 skewed groups, integer keys", data.coded, ["g"], 4, 2)
+    _shape(bench, "5 skewed groups, integer keys", data.coded, ["g"], 4, INEXACT)
 
 
 def marginal(bench):
-    _shape(bench, "no groups", data.skewed, [], 4, 2)
+    _shape(bench, "no groups", data.skewed, [], 4, INEXACT)
 
 
 def flights(bench):
@@ -80,11 +82,11 @@ def zipf(bench):
 
 
 def giant(bench):
-    _shape(bench, f"{bench.rows // 40:,} groups, one half the rows", data.giant, ["g"], 1.5)
+    _shape(bench, f"{bench.rows // 40:,} groups, one half the rows", data.giant, ["g"], 1.5, TUNED)
 
 
 def even(bench):
-    _shape(bench, f"{bench.rows // 200:,} even groups", data.even, ["g"], 0.9)
+    _shape(bench, f"{bench.rows // 200:,} even groups", data.even, ["g"], 0.9, TUNED)
 
 
 def alphas(bench):

@@ -16,7 +16,19 @@ def _scores(rows, keys):
 
 
 def sort_array(rows, keys):
-    grouped = _scores(rows, keys).groupBy(*keys)
+    return _sorted_and_picked(_scores(rows, keys).groupBy(*keys), keys)
+
+
+def sort_array_tuned(rows, keys):
+    """With the product's own plan for small groups: shuffle first, and order text by its hash."""
+    scores = _scores(rows, keys).repartition(*keys)
+    if "string" not in dict(scores.dtypes).values():
+        return _sorted_and_picked(scores.groupBy(*keys), keys)
+    in_order = scores.withColumn("hash", F.xxhash64(*keys)).sortWithinPartitions("hash")
+    return _sorted_and_picked(in_order.groupBy("hash", *keys), keys)
+
+
+def _sorted_and_picked(grouped, keys):
     return (
         grouped.agg(F.expr("sort_array(collect_list(score)) AS sorted"))
         .selectExpr("*", "bigint(size(sorted)) AS n")
@@ -62,7 +74,8 @@ EXACT = (sort_array, apply_in_pandas, window, percentile_disc)
 
 def _with_interval(rows, udf, columns):
     interval = F.pandas_udf(udf, "interval_lower double, interval_upper double")(*columns)
-    return rows.withColumn("interval", interval).select(*rows.columns, "interval.*")
+    by_row = rows.where("spark_partition_id() >= 0")  # avoids the slow runner, as the product does
+    return by_row.withColumn("interval", interval).select(*rows.columns, "interval.*")
 
 
 def tagged(intervals):

@@ -8,6 +8,8 @@ import sys
 import time
 
 import duckdb
+import numpy as np
+import pandas as pd
 
 from benchmarks import data
 from benchmarks.timing import fresh, shuffle_bytes
@@ -17,6 +19,7 @@ from conformal_spark.cli import main
 from conformal_spark.io.session import start_session
 
 SPEC = Spec(label="y", prediction="pred", group_by=["g"])
+SEED = 200
 SMALL_HEAP = {"spark.driver.memory": "1g"}
 
 
@@ -34,6 +37,10 @@ def command(*arguments, **settings):
             assert main([*arguments, "--config", str(config), "--run-id", "1"]) in (0, 3)
 
     return seconds(run)
+
+
+def jobs_so_far(spark):
+    return spark.sparkContext._jsc.sc().dagScheduler().numTotalJobs()
 
 
 def growth():
@@ -77,7 +84,7 @@ def many_groups():
 
 def skew():
     spark = start_session({"spark.master": "local-cluster[2,1,1024]"})
-    calibrate(spark.read.parquet(data.table(data.skewed, 40_000_000, 100)), SPEC)
+    calibrate(spark.read.parquet(data.table(data.skewed, 40_000_000, SEED)), SPEC)
     time.sleep(1)
     store, tracker = spark.sparkContext._jsc.sc().statusStore(), spark.sparkContext.statusTracker()
     jobs = map(tracker.getJobInfo, tracker.getJobIdsForGroup())
@@ -92,12 +99,13 @@ def skew():
             print(
                 f"stage {stage}: {len(rows)} tasks, median {median:,.0f} rows, most {max(rows):,}"
             )
+    spark.stop()
 
 
 def options():
     spark, table = start_session({}), {}
     for rows in (20_000, 20_000, 4_000_000):
-        fit_on, new = ({"path": data.table(data.skewed, rows, seed)} for seed in (100, 101))
+        fit_on, new = ({"path": data.table(data.skewed, rows, seed)} for seed in (SEED, SEED + 1))
         as_csv = {"path": fresh("csv"), "format": "csv"}
         spark.read.parquet(fit_on["path"]).write.csv(as_csv["path"], header=True)
         inputs = {"calibration": fit_on, "scoring": new, "evaluation": new}
@@ -117,21 +125,41 @@ def options():
             "compare, 3 variants": (["compare"], {}),
             "report": (["report", "--html", fresh("report.html")], {}),
         }.items():
-            table.setdefault(name, {})[rows] = command(*arguments, **base | settings)
-    print("| command | 20,000 rows, s | 4,000,000 rows, s |\n|---|---:|---:|")
+            before = jobs_so_far(spark)
+            took = command(*arguments, **base | settings)
+            table.setdefault(name, {})[rows] = f"{took:.1f} ({jobs_so_far(spark) - before})"
+    print("| command | 20,000 rows, s (Spark jobs) | 4,000,000 rows |\n|---|---:|---:|")
     for name, times in table.items():
-        print(f"| {name} | {times[20_000]:.1f} | {times[4_000_000]:.1f} |")
+        print(f"| {name} | {times[20_000]} | {times[4_000_000]} |")
 
 
 def one_machine():
-    path = data.table(data.skewed, 40_000_000, 100)
-    query = (
-        f"SELECT g, list_sort(list(abs(y - pred)))[(9 * (count(*) + 1) + 9) // 10] "
-        f"FROM '{path}/*.parquet' GROUP BY g"
-    )
-    print(f"DuckDB, 40,000,000 rows: {seconds(lambda: duckdb.sql(query).fetchall()):.1f} s")
-    cold = seconds(lambda: calibrate(start_session({}).read.parquet(path), SPEC))
-    print(f"conformal-spark, with Spark's start: {cold:.1f} s")
+    path = data.table(data.skewed, 40_000_000, SEED)
+
+    def in_duckdb():
+        # One extra infinite score per group turns the plain 90% point into the conformal rank.
+        return duckdb.execute(
+            "SELECT g, quantile_disc(score, 0.9) FROM (SELECT g, abs(y - pred) AS score FROM"
+            " read_parquet($1) UNION ALL SELECT DISTINCT g, 'inf'::DOUBLE FROM read_parquet($1))"
+            " GROUP BY g",
+            [f"{path}/*.parquet"],
+        ).fetchall()
+
+    def in_numpy():
+        rows = pd.read_parquet(path, columns=["g", "y", "pred"], read_dictionary=["g"])
+        for name, scores in (rows.y - rows.pred).abs().groupby(rows.g, observed=True):
+            k = (9 * (len(scores) + 1) + 9) // 10
+            yield name, np.partition(scores.to_numpy(), k - 1)[k - 1]
+
+    def on_spark():
+        table = calibrate(start_session({}).read.parquet(path), SPEC).thresholds
+        return table.select("segment", "threshold").collect()
+
+    answers = []
+    for name, way in (("DuckDB", in_duckdb), ("NumPy", in_numpy), ("Spark, cold", on_spark)):
+        took = seconds(lambda way=way: answers.append(dict(way())))
+        print(f"{name}, 40,000,000 rows: {took:.1f} s")
+    assert answers[0] == answers[1] == answers[2]
 
 
 CASES = {case.__name__: case for case in (growth, many_groups, skew, options, one_machine)}

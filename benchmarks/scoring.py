@@ -16,6 +16,7 @@ from conformal_spark import Spec, calibrate
 SPEC = Spec(label="y", prediction="pred", group_by=["g"])
 SEGMENTS = ["region", "channel", "month"]
 CALIBRATION_ROWS = 20_000
+FIXED = ["*", "pred - 1 AS interval_lower", "pred + 1 AS interval_upper"]
 
 
 def _writer(name, make):
@@ -61,12 +62,14 @@ def _columns_race(bench, carried):
         crepes=_writer("crepes", lambda: peers.tagged(theirs)),
         **{"crepes, bounds only": _writer("bare", lambda: theirs)},
         copy=_writer("copy", lambda: rows),
+        **{"writing pred +- 1": _writer("floor", lambda: peers.tagged(rows.selectExpr(*FIXED)))},
     )
     _assert_same_intervals(results["ours"].answer, results["crepes"].answer, size)
     title = f"score {size:,} rows of {len(carried)} columns"
     show(title, results, "crepes", 2.5)
     show(title, results, "crepes, bounds only")
     show(title, results, "copy", at_most=1.3)
+    show(title, results, "writing pred +- 1")
 
 
 def _model_race(bench, title, losses, conformalizer, method, **options):

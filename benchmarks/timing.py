@@ -35,6 +35,7 @@ class Bench:
     rows: int
     repeats: int
     seed: int
+    quick: bool
 
     def race(self, repeats=None, **contenders):
         """The median time of each, run alternately."""

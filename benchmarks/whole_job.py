@@ -45,6 +45,22 @@ def _ours(**settings):
     return out
 
 
+def _submitted(**settings):
+    config, out = write_config(**settings)
+    _submit(HERE.parent / "jobs/run.py", "--config", config)
+    return out
+
+
+def _race(bench, title, settings, peer, run_peer, **target):
+    ways = {"CLI": _ours} if bench.quick else {"CLI": _ours, "spark-submit": _submitted}
+    results = bench.race(
+        **{name: partial(way, **settings) for name, way in ways.items()}, **{peer: run_peer}
+    )
+    for name in ways:
+        show(f"{title}, {name}", results | {"ours": results[name]}, peer, **target)
+    return results["CLI"].answer, results[peer].answer
+
+
 def _theirs(mode, *inputs):
     out = fresh("script")
     _submit(HERE / "handwritten_job.py", mode, out, *inputs)
@@ -64,13 +80,11 @@ def large(bench):
         "scoring": {"path": new},
         "evaluation": {"path": new},
     }
-    results = bench.race(
-        ours=partial(_ours, group_by=["g"], segments=SEGMENTS, inputs=inputs),
-        script=partial(_theirs, "sort_array", fit_on, new),
-    )
-    ours = _covered(f"{results['ours'].answer}/coverage/*/*.parquet")
-    assert ours == _covered(f"{results['script'].answer}/coverage/*.parquet")
-    show("whole `run`, 5 skewed groups", results, "script", 2)
+    settings = {"group_by": ["g"], "segments": SEGMENTS, "inputs": inputs}
+    script = partial(_theirs, "sort_array", fit_on, new)
+    title = "whole `run`, 5 skewed groups"
+    ours, theirs = _race(bench, title, settings, "script", script, at_least=2)
+    assert _covered(f"{ours}/coverage/*/*.parquet") == _covered(f"{theirs}/coverage/*.parquet")
 
 
 def small(bench):
@@ -82,8 +96,5 @@ def small(bench):
         "scoring": test,
         "evaluation": test,
     }
-    results = bench.race(
-        ours=partial(_ours, group_by=["age_band"], inputs=inputs),
-        **{"start and copy": partial(_theirs, "copy", path)},
-    )
-    show("whole `run`, NHANES", results, "start and copy", at_most=2)
+    settings, copy = {"group_by": ["age_band"], "inputs": inputs}, partial(_theirs, "copy", path)
+    _race(bench, "whole `run`, NHANES", settings, "start and copy", copy, at_most=2)
