@@ -27,7 +27,10 @@ if options.quick:
 
 data.FOLDER.mkdir(exist_ok=True)
 bench = Bench(start_session({}), options.rows, options.repeats, options.seed, options.quick)
-print(f"{bench.rows:,} rows unless stated; median of {bench.repeats}\n\n{HEADER}", flush=True)
+caveat = " The targets are for 40 million rows, and a warm JVM." if bench.quick else ""
+print(
+    f"{bench.rows:,} rows unless stated; median of {bench.repeats}.{caveat}\n\n{HEADER}", flush=True
+)
 for case in CASES:
     if case.__name__ in options.cases or not options.cases:
         case(bench)

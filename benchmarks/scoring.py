@@ -1,5 +1,7 @@
 """Scoring and evaluation against crepes, MAPIE and plain groupBy."""
 
+import warnings
+
 import duckdb
 import joblib
 import numpy as np
@@ -83,7 +85,8 @@ def _model_race(bench, title, losses, conformalizer, method, **options):
         models[role] = HistGradientBoostingRegressor(early_stopping=False, random_state=0, **loss)
         roles[role] = {"model": str(data.FOLDER / f"{role}.joblib")}
         joblib.dump(models[role].fit(training[features], training["y"]), roles[role]["model"])
-    mapie = conformalizer(models).conformalize(held_out[features], held_out["y"])
+    with warnings.catch_warnings(action="ignore"):  # MAPIE drops the feature names.
+        mapie = conformalizer(models).conformalize(held_out[features], held_out["y"])
     spec = Spec(label="y", method=method, **roles)
     calibration = calibrate(bench.spark.createDataFrame(held_out), spec)
     rows = bench.spark.read.parquet(data.table(data.featured, size, bench.seed)).drop("y")

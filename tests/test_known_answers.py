@@ -34,10 +34,12 @@ def test_threshold_is_an_order_statistic_at_the_exact_rank(spark):
     assert found["99", 0.45] == (55, "ok")
 
 
-def test_a_million_scores_in_one_group(spark):
-    rows = spark.range(1, 1_000_001).selectExpr("id AS y", "0 AS pred")
+@pytest.mark.parametrize("millions", [1, 3])
+def test_millions_of_scores_in_one_group(spark, millions):
+    n = millions * 1_000_000
+    rows = spark.range(1, n + 1).selectExpr("id AS y", "0 AS pred")
     row = calibrate(rows, spec()).thresholds.first()
-    assert (row.segment, row.n, row.threshold) == ("overall", 1_000_000, 900_001)
+    assert (row.segment, row.n, row.threshold) == ("overall", n, millions * 900_000 + 1)
 
 
 @ENGINES

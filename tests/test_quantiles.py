@@ -20,7 +20,7 @@ ALPHAS = ("0.1", "0.45", "0.02")
 RULES = [RankRule(Decimal(alpha)) for alpha in ALPHAS]
 # The limits, the groups of two rows to add, and the steps that the route must take.
 ROUTES = {
-    "one task": (Limits(), 0, set()),
+    "small input": (Limits(), 0, set()),
     "narrow": (Limits(400, 10**6), 0, {"narrow_and_sort"}),
     "narrow again": (Limits(400, 20), 0, {"narrow_and_sort", "_split"}),
     "sort": (Limits(400, 10**6), 2000, {"_shuffle_and_sort"}),

@@ -8,6 +8,8 @@ match the count and checksum of the one before, so an answer is exact for the fi
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+import pandas as pd
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
@@ -40,6 +42,16 @@ class Ruler(NamedTuple):
     centre: float
     spread: float
     groups: int
+
+    @classmethod
+    def around(cls, sample: pd.Series, quantile: float, groups: int) -> "Ruler":
+        scores = sample.to_numpy(np.float64, na_value=np.nan)
+        finite = scores[np.isfinite(scores)]
+        if not len(finite):
+            return cls(0.0, 1.0, groups)
+        centre, median, top = np.quantile(finite, [quantile, 0.5, 0.99], method="lower")
+        spread = top / 2 - median / 2
+        return cls(centre, spread if spread > 1e-290 else 1.0, groups)
 
     def bucket(self) -> str:
         # All cells should fit Spark's fast hash map. Each operation here is monotone in floats.
@@ -120,8 +132,10 @@ def _first_targets(
     scores: DataFrame, keys: Sequence[str], rules: Sequence[RankRule], ruler: Ruler
 ) -> DataFrame:
     group = f"PARTITION BY {', '.join(keys) or 'true'}"
+    cell = [*map(F.col, keys), F.expr(f"{ruler.bucket()} AS bucket")]
+    # Spark hashes two integers to about 65a + b, so the one with fewer values goes last.
     cells = (
-        scores.groupBy(*keys, F.expr(f"{ruler.bucket()} AS bucket"))
+        scores.groupBy(*(cell[::-1] if ruler.groups < 65 else cell))
         .agg(*map(F.expr, _CELL))
         .selectExpr(
             "*",

@@ -3,19 +3,20 @@
 A probe and a sample only choose the route. Every route gives the same answer.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import pandas as pd
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import IntegralType
 
-from conformal_spark.core.frames import INFINITY, as_lookup, materialise, one_row
+from conformal_spark.core.frames import INFINITY, as_lookup, materialise
 from conformal_spark.core.narrowing import Ruler, narrow_and_sort
 from conformal_spark.core.ranking import with_ranks
 from conformal_spark.stats.ranks import RankRule
 
+_PROBE_SIZE = 10_000
 # A group that is too large to sort puts about 1,000 rows in the sample, and cannot be missed.
 _SAMPLED_AT_SORT_LIMIT = 1000
 _SAMPLED_IF_LARGE = 50
@@ -23,8 +24,8 @@ _SAMPLED_IF_LARGE = 50
 
 @dataclass(frozen=True)
 class Limits:
-    probe_rows: int = 50_000
-    sort_rows: int = 1_000_000  # the most scores that one task holds in an array
+    small_input_rows: int = 2_000_000  # up to about here, sorting everything is fastest
+    sort_rows: int = 1_000_000  # past that, the most scores that one task holds in an array
 
 
 DEFAULT_LIMITS = Limits()
@@ -41,26 +42,16 @@ def order_statistics(
     `scores` has the keys and `score`, which is null in rows to leave out.
     """
     scores = scores.select(*keys, "score")
-    head = scores.coalesce(1).limit(limits.probe_rows).localCheckpoint(eager=False).coalesce(1)
-    quantile = 1 - float(rules[len(rules) // 2].alpha)
-    probe = one_row(
-        head,
-        "count(*) AS rows",
-        f"percentile_approx(if(abs(score) < {INFINITY}, score, NULL), "
-        f"array({quantile}, 0.5, 0.99), 200) AS marks",
-    )
-    if probe.rows < limits.probe_rows:
-        return _sort_whole(head, keys, rules)
-
-    groups, recurring_rows = _recurring_groups(head, keys, probe.rows)
-    centre, median, top = probe.marks or (0.0, 0.0, 0.0)
-    spread = top / 2 - median / 2
-    ruler = Ruler(centre, spread if 1e-290 < spread < math.inf else 1.0, groups)
-    if recurring_rows >= 0.9 * probe.rows:
+    # Groups that share a hash share a route, which is harmless, and one long joins fastest.
+    group_hash = F.xxhash64(*keys) if keys else F.lit(0)
+    probe = _probe(scores.select(group_hash, "score"), limits.small_input_rows)
+    if probe is None:
+        return _sort_whole(scores, keys, rules)
+    groups, share = _recurring_groups(probe["group"])
+    ruler = Ruler.around(probe["score"], 1 - float(rules[len(rules) // 2].alpha), groups)
+    if share >= 0.9:
         return narrow_and_sort(scores, scores, keys, rules, ruler, limits.sort_rows)
 
-    # Groups that share a hash share a route, which is harmless, and one long joins fastest.
-    group_hash = F.xxhash64(*keys)
     sample = scores.sample(fraction=min(1.0, _SAMPLED_AT_SORT_LIMIT / limits.sort_rows), seed=0)
     large, large_groups = materialise(
         sample.groupBy(group_hash.alias("large_hash"))
@@ -79,16 +70,19 @@ def order_statistics(
     return narrowed.unionByName(_shuffle_and_sort(in_small, keys, rules))
 
 
-def _recurring_groups(head: DataFrame, keys: Sequence[str], rows: int) -> tuple[int, int]:
-    """The groups seen in both halves of the probe, and their rows: large ones, most likely."""
-    if not keys:
-        return 1, rows
-    groups = (
-        head.withColumn("early", F.monotonically_increasing_id() < rows // 2)
-        .groupBy(*keys)
-        .agg(F.expr("count(*) AS size"), F.expr("min(early) != max(early) AS recurs"))
-    )
-    return tuple(one_row(groups.where("recurs"), "count(*)", "coalesce(sum(size), 0)"))
+def _probe(hashed: DataFrame, among_rows: int) -> pd.DataFrame | None:
+    """A bounded sample of the first rows' group hashes and scores. None if there are fewer rows."""
+    size = min(_PROBE_SIZE, among_rows)
+    # `take` reads ever more partitions at once, so a selective filter is not left to one task.
+    taken = hashed.sample(fraction=size / among_rows, seed=0).take(size)
+    return pd.DataFrame(taken, columns=["group", "score"]) if len(taken) == size else None
+
+
+def _recurring_groups(hashes: pd.Series) -> tuple[int, float]:
+    """The groups seen far apart in the probe, and their share of it: large ones, most likely."""
+    seen = hashes.index.to_series().groupby(hashes).agg(["min", "max", "size"])
+    recurring = seen[seen["max"] - seen["min"] > len(hashes) / 10]
+    return len(recurring), recurring["size"].sum() / len(hashes)
 
 
 def _shuffle_and_sort(
