@@ -123,6 +123,6 @@ def test_the_tutorial(tmp_path):
     output = call("sh", "-ec", "".join(code_blocks("docs/tutorial.md", "sh")), cwd=tmp_path)
     assert "alpha lowered to" in output
     coverage = stored(tmp_path / "out", "coverage").set_index(["segment", "conformal_run"])
-    for method in ("normalized", "cqr"):
+    for method in ("1-normalized", "2-cqr"):
         assert coverage.coverage["overall", method] == pytest.approx(0.9, abs=0.03)
         assert coverage.mean_width["70+", method] > 1.5 * coverage.mean_width["8-17", method]
