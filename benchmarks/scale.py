@@ -110,6 +110,9 @@ def options():
         spark.read.parquet(fit_on["path"]).write.csv(as_csv["path"], header=True)
         inputs = {"calibration": fit_on, "scoring": new, "evaluation": new}
         base = {"group_by": "g", "inputs": inputs, "output": {"path": fresh("options")}}
+        parsed = spark.read.csv(as_csv["path"], header=True)
+        took = seconds(parsed.write.format("noop").mode("append").save)
+        table.setdefault("only parsing that CSV", {})[rows] = f"{took:.1f}"
         for name, (arguments, settings) in {
             "calibrate, `also_protect`": (["calibrate"], {"also_protect": ["region"]}),
             "calibrate, `delta`": (["calibrate"], {"delta": 0.05}),

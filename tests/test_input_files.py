@@ -77,6 +77,12 @@ def test_ambiguous_forms_name_the_cause(spark, tmp_path, content, settings, mess
         read(spark, tmp_path, content, **settings)
 
 
+def test_a_code_column_is_typed_from_all_of_its_rows(spark, tmp_path):
+    dates = "code,day,age,y\n" + "a,2026-03-01,70,1\n" * 500
+    assert read(spark, tmp_path, dates)[0][1] == datetime.date(2026, 3, 1)
+    assert read(spark, tmp_path, dates + "a,soon,70,1\n")[0][1] == "2026-03-01"
+
+
 def test_files_with_columns_in_another_order_are_not_mixed_up(cli, tmp_path):
     (tmp_path / "parts").mkdir()
     (tmp_path / "parts/1.csv").write_text("y,pred\n1,2\n")

@@ -81,7 +81,9 @@ class Calibration:
 
     def discover(self, frame: DataFrame, tolerance: float | None = None) -> DataFrame:
         """Under-covered slices of the spec's `discover` columns: measured, not guaranteed."""
-        return self.discoveries_of(self.issue_for_audit(frame), tolerance)
+        with executor_errors():
+            issued = self.issue_for_audit(frame).localCheckpoint(eager=False)
+        return self.discoveries_of(issued, tolerance)
 
     def issue_for_audit(self, frame: DataFrame) -> DataFrame:
         """Intervals beside only the columns that an audit reads."""

@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 from conformal_spark.core import columns
 from conformal_spark.core.bins import Bins, bins_of
 from conformal_spark.core.coverage import is_judged, segment_counts
-from conformal_spark.core.frames import local_frame, materialise, sql_name, sql_text, sql_texts
+from conformal_spark.core.frames import local_frame, sql_name, sql_text, sql_texts
 from conformal_spark.core.intervals import is_unbounded
 from conformal_spark.core.thresholds import Thresholds
 from conformal_spark.core.verdicts import is_under, significance_cutoff, with_evidence
@@ -31,16 +31,16 @@ _SCHEMA = (
 def discover(
     issued: DataFrame, spec: Spec, thresholds: Thresholds, tolerance: float | None
 ) -> DataFrame:
-    """The confirmed slices, with their figures on the confirming half."""
+    """The confirmed slices, with their figures on the confirming half.
+
+    `issued` must be a checkpoint, so that its rows keep their positions between reads.
+    """
     label = sql_name(columns.field(issued, spec.label).name)
     # Hash the position, not the values: repeated rows must not share a half.
     half = "pmod(xxhash64(monotonically_increasing_id()), 2) = 0"
-    rows, count = materialise(
-        issued.where(is_judged(label, spec.suffixes[0])).withColumn("__searched", F.expr(half))
-    )
-    search = rows.where("__searched").sample(
-        fraction=min(1.0, 2 * SEARCH_ROWS / max(count, 1)), seed=0
-    )
+    rows = issued.where(is_judged(label, spec.suffixes[0])).withColumn("__searched", F.expr(half))
+    share = min(1.0, 2 * SEARCH_ROWS / max(rows.count(), 1))
+    search = rows.where("__searched").sample(fraction=share, seed=0)
     search = search.localCheckpoint(eager=False)
     bins = [bins_of(search, name) for name in spec.discover]
     counts = _binned_counts(search, bins, spec, label)

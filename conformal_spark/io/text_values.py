@@ -1,6 +1,6 @@
 """Turn text into typed values strictly: a value converts, is plainly missing, or stops the job."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
 from pyspark.sql import Column, DataFrame
@@ -10,6 +10,7 @@ from conformal_spark.core.frames import fail, sql_name, sql_text
 from conformal_spark.errors import ConformalError
 from conformal_spark.settings import Source
 
+_HEAD_ROWS = 100
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "\\n")
 _TIME = r"[ T]\d\d:\d\d(:\d\d(\.\d+)?)?"
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\\.?"
@@ -75,42 +76,47 @@ def infer_kinds(
     frame: DataFrame, names: Collection[str], codes: Collection[str], source: Source
 ) -> dict[str, str]:
     """Each column's type, from all of its values. Columns in `codes` never become numbers."""
-    if not names:
-        return {}
+    # One plain word settles a code column, which can spare a pass over the file.
+    early = _forms(frame.limit(_HEAD_ROWS), [n for n in names if n in codes], codes, source)
+    forms = {name: found for name, found in early.items() if "text" in found}
+    forms |= _forms(frame, [name for name in names if name not in forms], codes, source)
+
+    def example(name: str, form: str) -> str:
+        texts = frame.selectExpr(f"{sql_name(name)} AS text")
+        return texts.where(f"{_form_of_text(source)} = '{form}'").take(1)[0].text
+
+    return {
+        name: _kind(name, forms[name], partial(example, name), name in codes, source)
+        for name in names
+    }
+
+
+def _form_of_text(source: Source) -> str:
     tests = " ".join(
         f"WHEN {_parsed('text', form, source)} IS NOT NULL THEN '{form}'"
         if form in ("date", "timestamp")
         else f"WHEN {_has_form('text', form, source)} THEN '{form}'"
         for form in _FORMS
     )
-    form, ordered = f"CASE {tests} ELSE 'text' END", list(names)
-    cells = frame.selectExpr(
-        f"posexplode(array({', '.join(map(sql_name, ordered))})) AS (at, text)"
-    )
+    return f"CASE WHEN {_is_missing('text')} THEN NULL {tests} ELSE 'text' END"
+
+
+def _forms(
+    frame: DataFrame, names: Sequence[str], codes: Collection[str], source: Source
+) -> dict[str, set[str]]:
+    if not names:
+        return {}
     # Patterns are slow and codes repeat, so only the distinct codes are matched.
-    is_code = f"array({', '.join(str(name in codes) for name in ordered)})[at]"
-    classified = f"if({_is_missing('text')}, NULL, {form})"
+    is_code = f"array({', '.join(str(name in codes) for name in names)})[at]"
     found = (
-        cells.selectExpr("at", f"if({is_code}, text, {classified}) AS text")
+        frame.selectExpr(f"posexplode(array({', '.join(map(sql_name, names))})) AS (at, text)")
+        .selectExpr("at", f"if({is_code}, text, {_form_of_text(source)}) AS text")
         .distinct()
-        .selectExpr("at", f"if({is_code}, {classified}, text) AS form")
+        .selectExpr("at", f"if({is_code}, {_form_of_text(source)}, text) AS form")
         .distinct()
         .collect()
     )
-
-    def example(position: int, wanted: str) -> str:
-        return cells.where(f"at = {position} AND {classified} = '{wanted}'").take(1)[0].text
-
-    return {
-        name: _kind(
-            name,
-            {row.form for row in found if row.at == position and row.form},
-            partial(example, position),
-            name in codes,
-            source,
-        )
-        for position, name in enumerate(ordered)
-    }
+    return {name: {r.form for r in found if r.at == at and r.form} for at, name in enumerate(names)}
 
 
 def _kind(
