@@ -145,8 +145,8 @@ def _reads(frame: DataFrame, expression: Column, name: str) -> bool:
 
 
 def _is_row_by_row(frame: DataFrame, expression: Column) -> bool:
-    """Spark allows no window or generator in a filter."""
-    return _is_accepted(lambda: frame.where(expression.isNull()))
+    """Spark allows no window or generator in a filter. Connect analyses one only under a select."""
+    return _is_accepted(lambda: frame.where(expression.isNull()).selectExpr("1"))
 
 
 def group_kinds(frame: DataFrame, spec: Spec) -> dict[str, str]:
