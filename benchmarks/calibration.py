@@ -58,6 +58,8 @@ def _shape(bench, title, shape, keys, target, others=()):
     # The first round doubles as the warm-up.
     results = bench.race(**contenders(bench.rows, [best, *dict(others)]))
     for peer, goal in [(best, target), *others]:
+        if peer is peers.sort_array_tuned:
+            _assert_same(results["ours"].answer, results[peer.__name__].answer, keys)
         show(f"calibrate, {title}", results, peer.__name__, goal)
 
 

@@ -48,6 +48,7 @@ class Thresholds:
                 "n",
                 "rank",
                 F.expr(f"if(grouping = '{OVERALL}' OR status = 'pool', threshold, NULL)"),
+                # Whether a key is null: nulls sort first.
                 F.expr("coalesce(size(values) > 0 AND get(sort_array(values), 0) IS NULL, false)"),
             )
             .agg(

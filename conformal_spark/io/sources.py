@@ -81,9 +81,8 @@ def _csv_kinds(frame: DataFrame, source: Source, needs: Needs) -> dict[str, str]
         kinds |= dict.fromkeys(named([name]), kind)
     sql = " ".join([*needs.expressions, source.where or ""])
     values = named([*needs.values, *(name for name in frame.columns if mentions(sql, name))])
-    for name, kind in infer_kinds(
-        frame, (values | keys) - set(kinds), keys - values, source
-    ).items():
+    inferred = infer_kinds(frame, (values | keys) - set(kinds), keys - values, source)
+    for name, kind in inferred.items():
         kinds[name] = "double" if (kind, features.get(name)) == ("string", "bigint") else kind
     return kinds
 

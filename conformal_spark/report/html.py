@@ -95,6 +95,7 @@ def render_report(
     )
     for name in ("percent", "target", "amount", "chance", "short", "segment_name", "promise"):
         environment.filters[name] = getattr(wording, name)
+    environment.filters["gate_outcome"] = wording.gate_outcome
     environment.filters["whole"] = "{:,}".format
     return environment.get_template("report.html").render(
         spec=spec,

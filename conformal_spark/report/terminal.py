@@ -18,6 +18,7 @@ from conformal_spark.report.wording import (
     DISCOVERY_ADVICE,
     amount,
     chance,
+    gate_outcome,
     percent,
     printable,
     promise,
@@ -152,9 +153,8 @@ def coverage_summary(
         lines += [table, DISCOVERY_ADVICE]
     elif discoveries is not None:
         lines.append("Discovery confirmed no under-covered slice.")
-    outcome = "FAILED" if failed else "passed" if first.n else "has no labels to judge yet"
     lines.append(
-        f"Gate (fail_on: {fail_on}) {outcome}: {highlights.under:,} "
+        f"Gate (fail_on: {fail_on}) {gate_outcome(failed, first.n)}: {highlights.under:,} "
         f"under, {highlights.under_guaranteed:,} of them guaranteed; "
         f"{highlights.too_few:,} too small to tell."
     )

@@ -40,6 +40,10 @@ def segment_name(row: Row) -> str:
     return OVERALL if row.grouping == OVERALL else f"{short(row.grouping)} = {short(row.segment)}"
 
 
+def gate_outcome(failed: bool, labelled_rows: int) -> str:
+    return "FAILED" if failed else "passed" if labelled_rows else "has no labels to judge yet"
+
+
 def promise(spec: Spec) -> str:
     levels = " / ".join(map(target, spec.alphas))
     groupings = [" and ".join(grouping) for grouping in spec.protected if grouping]

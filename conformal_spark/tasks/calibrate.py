@@ -6,7 +6,7 @@ from conformal_spark.core.calibration import Calibration
 from conformal_spark.core.fitting import row_counts
 from conformal_spark.core.model import Model
 from conformal_spark.report.terminal import calibration_summary
-from conformal_spark.tasks.job import ColumnKinds, Job, now
+from conformal_spark.tasks.job import Job, feature_kinds, now
 
 
 def calibrate(job: Job, rows: DataFrame, models: Mapping[str, Model]) -> Calibration:
@@ -24,7 +24,7 @@ def calibrate(job: Job, rows: DataFrame, models: Mapping[str, Model]) -> Calibra
         n_rows=usable + excluded,
         n_invalid=excluded,
         n_written=calibration.stored.rows,
-        column_types=ColumnKinds.of(rows, calibration.spec, models).features,
+        column_types=feature_kinds(rows, calibration.spec, models),
         started_at=started,
     )
     return calibration

@@ -46,6 +46,11 @@ def underived(spec: Spec, names: Iterable[str]) -> list[str]:
     return [name for name in names if folded(name) not in derived]
 
 
+def feature_kinds(frame: DataFrame, spec: Spec, models: Mapping[str, Model]) -> dict[str, str]:
+    names = underived(spec, (name for model in models.values() for name in model.features))
+    return {name: columns.value_kind(frame, name) for name in names}
+
+
 class ColumnKinds(NamedTuple):
     """The calibration input's types, which later CSV inputs are read by."""
 
@@ -54,10 +59,8 @@ class ColumnKinds(NamedTuple):
 
     @classmethod
     def of(cls, frame: DataFrame, spec: Spec, models: Mapping[str, Model]) -> "ColumnKinds":
-        names = underived(spec, (name for model in models.values() for name in model.features))
-        frame = columns.with_derived(frame, spec, spec.interval_inputs)
-        features = {name: columns.value_kind(frame, name) for name in names}
-        return cls(columns.group_kinds(frame, spec), features)
+        derived = columns.with_derived(frame, spec, spec.interval_inputs)
+        return cls(columns.group_kinds(derived, spec), feature_kinds(frame, spec, models))
 
 
 def needs_of(
