@@ -7,14 +7,16 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
+from conformal_spark.stats.beta import beta_quantile
+
 SIGNIFICANCE = 0.05
 _TERMS_IN_MEMORY = 2**21
 
 
 def clopper_pearson(covered: NDArray, n: NDArray) -> tuple[NDArray, NDArray]:
     """The exact two-sided 95% interval of a proportion; NaN where n is 0."""
-    low = np.where(covered > 0, special.betaincinv(covered, n - covered + 1, 0.025), 0.0)
-    high = np.where(covered < n, special.betaincinv(covered + 1, n - covered, 0.975), 1.0)
+    low = np.where(covered > 0, beta_quantile(covered, n - covered + 1, 0.025), 0.0)
+    high = np.where(covered < n, beta_quantile(covered + 1, n - covered, 0.975), 1.0)
     return np.where(n > 0, low, np.nan), np.where(n > 0, high, np.nan)
 
 

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
+from conformal_spark.stats.beta import beta_quantile
+
 # A threshold is called unstable if one calibration in 20 misses this many times too often.
 UNSTABLE_MISS_FACTOR = 1.5
 
@@ -66,4 +68,4 @@ class RankRule:
 def coverage_range(n: NDArray[np.int64], rank: NDArray[np.int64]) -> tuple[NDArray, NDArray]:
     """The 5% and 95% points of a threshold's true coverage, which is Beta(k, n+1-k)."""
     misses = n + 1 - rank
-    return special.betaincinv(rank, misses, 0.05), special.betaincinv(rank, misses, 0.95)
+    return beta_quantile(rank, misses, 0.05), beta_quantile(rank, misses, 0.95)
