@@ -2,10 +2,11 @@
 
 import argparse
 import sys
+import traceback
 from collections.abc import Sequence
 
 from conformal_spark.config import MAX_CONFIG_BYTES, parse_config
-from conformal_spark.errors import ConformalError, executor_errors
+from conformal_spark.errors import ConformalError, executor_errors, fit_to_print, without_secrets
 from conformal_spark.io.files import read_file
 from conformal_spark.io.session import is_tiny, start_session
 from conformal_spark.io.spark_errors import explained
@@ -61,9 +62,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except Exception as error:
         known = error if isinstance(error, ConformalError) else explained(error)
         if known is None:
+            sys.excepthook = _print_crash
             raise
         say(f"conformal-spark: {known}")
         return BAD_INPUT
+
+
+def _print_crash(kind: type, error: BaseException, stack: object) -> None:
+    say(without_secrets("".join(traceback.format_exception(error))))
 
 
 def _execute(options: argparse.Namespace) -> int:
@@ -113,4 +119,5 @@ def _job(options: argparse.Namespace) -> Job:
 def _show(summary: str) -> None:
     # A scheduler's stdout may be ASCII, and a group's name must not crash a finished job.
     encoding = sys.stdout.encoding or "utf-8"
-    print(summary.encode(encoding, "backslashreplace").decode(encoding), end="\n\n", flush=True)
+    text = fit_to_print(summary).encode(encoding, "backslashreplace").decode(encoding)
+    print(text, end="\n\n", flush=True)

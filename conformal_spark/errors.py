@@ -8,10 +8,39 @@ from contextlib import contextmanager
 # Spark reduces an executor's exception to text, so our messages travel between these marks.
 OPEN, CLOSE = "[[conformal-spark:", ":conformal-spark]]"
 _MARKED = re.compile(f"{re.escape(OPEN)}(.*?){re.escape(CLOSE)}", re.DOTALL)
+_SECRET = re.compile(
+    r"""(?ix)
+    (?P<before>
+        (?:passw(?:or)?d|pwd|secret|token|credentials?|signature|\bsig
+          |(?:api|access|account|private|secret)[._-]?key)(?:=|%3D)
+      | (?<=[\w/])(?:\?|%3F)(?=[\w.-]+=)   # a URL's whole query
+      | ://[^\s/:@]*:(?=[^\s@]+@)           # user:password@host
+    )
+    (?:(?<=:)[^\s]+(?=@) | [^\s'"]*[^\s'".,:])
+    """
+)
 
 
 class ConformalError(ValueError):
     """Bad configuration or input. The message names the cause and the remedy."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(fit_to_print(message))
+
+
+def without_secrets(text: str) -> str:
+    """Hide what paths and URLs carry as passwords, tokens and signatures."""
+    return _SECRET.sub(r"\g<before>***", text)
+
+
+def printable(text: str) -> str:
+    """Control characters in a name must not drive the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def fit_to_print(text: str) -> str:
+    """Lines for a terminal or a log."""
+    return "\n".join(map(printable, without_secrets(text).split("\n")))
 
 
 def marked(message: str) -> str:
@@ -32,7 +61,7 @@ def executor_errors() -> Iterator[None]:
 def first_line(error: BaseException) -> str:
     """The cause in a Spark or library error, without its plan or stack."""
     line = next((line for line in str(error).splitlines() if line.strip()), repr(error))
-    return line.split(" SQLSTATE")[0].strip(" ;.")[:400]
+    return without_secrets(line.split(" SQLSTATE")[0].strip(" ;."))[:400]
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
@@ -44,4 +73,4 @@ def did_you_mean(name: str, choices: Iterable[str]) -> str:
 def listed(names: Iterable[str], most: int = 20) -> str:
     names = list(names)
     more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(name[:120] for name in names[:most]) + more
+    return ", ".join(printable(name[:120]) for name in names[:most]) + more

@@ -152,7 +152,7 @@ def test_late_labels_in_two_instalments(cli, source, tmp_path):
         assert overall[["n", "n_covered", "n_unlabelled"]].to_numpy().tolist() == [expected]
     refused = evaluate(pd.concat([day, day[:1]]))
     assert refused.code == 2
-    assert "[order] = [0] occurs more than once" in refused.err
+    assert "the key [order] occurs more than once" in refused.err
 
 
 def test_discovery_finds_late_departures_with_predicates_that_can_be_declared(spark):

@@ -220,7 +220,7 @@ def test_bounds_clip_and_levels_get_suffixes(spark, engine):
 
 def test_labels_outside_the_bounds_are_refused(spark):
     rows = spark.createDataFrame(labelled({"A": up_to(19)}))
-    with pytest.raises(ConformalError, match=r"value 19\.0, outside bounds"):
+    with pytest.raises(ConformalError, match="'y' has a value outside bounds"):
         calibrate(rows, spec(bounds=[0, 18.5]))
 
 

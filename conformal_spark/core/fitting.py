@@ -44,9 +44,8 @@ def essentials(frame: DataFrame, spec: Spec, models: Mapping[str, Model]) -> Dat
             label > (math.inf if ceiling is None else ceiling)
         )
         complaint = fail(
-            f"The label '{spec.label}' has the value ",
-            label,
-            f", outside bounds {list(spec.bounds)}. Widen `bounds`, or correct the data.",
+            f"The label '{spec.label}' has a value outside bounds {list(spec.bounds)}. "
+            "Widen `bounds`, or correct the data."
         )
         label = F.when(outside & (F.abs(label) < math.inf), complaint).otherwise(label)
     roles = columns.roles(frame, spec)

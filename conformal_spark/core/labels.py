@@ -6,7 +6,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from conformal_spark.core import columns
-from conformal_spark.core.frames import fail, sql_texts
+from conformal_spark.core.frames import fail
 from conformal_spark.core.intervals import output_names
 from conformal_spark.spec import Spec, folded
 
@@ -32,10 +32,8 @@ def with_labels(issued: DataFrame, labels: DataFrame, key: Sequence[str], spec: 
     copies = F.expr(f"count(*) OVER (PARTITION BY {', '.join(plain)})")
     complete = F.expr(" AND ".join(f"{name} IS NOT NULL" for name in plain))
     complaint = fail(
-        f"The key [{', '.join(key)}] = ",
-        F.expr(sql_texts(plain)),
-        " occurs more than once in the labels or in this run's intervals. "
-        "Remove the duplicates, or add a column to `key`.",
+        f"A value of the key [{', '.join(key)}] occurs more than once in the labels or in this "
+        "run's intervals. Remove the duplicates, or add a column to `key`."
     )
     joined = left.join(right.hint("merge"), plain, "left").withColumn("__copies", copies)
     label = F.when(complete & (F.col("__copies") > 1), complaint).otherwise(F.col("__label"))

@@ -12,6 +12,7 @@ from rich.text import Text
 from conformal_spark.core.calibration import Calibration
 from conformal_spark.core.diagnostics import POOR_SCALE_RATIO
 from conformal_spark.core.fitting import row_counts
+from conformal_spark.errors import printable
 from conformal_spark.report.highlights import MOST_SEGMENTS, Highlights
 from conformal_spark.report.weak_groups import WeakGroups
 from conformal_spark.report.wording import (
@@ -20,7 +21,6 @@ from conformal_spark.report.wording import (
     chance,
     gate_outcome,
     percent,
-    printable,
     promise,
     segment_name,
     target,

@@ -2,6 +2,7 @@
 
 from pyspark.sql import Row
 
+from conformal_spark.errors import printable
 from conformal_spark.spec import OVERALL, Spec
 
 _LONGEST_NAME = 80
@@ -25,11 +26,6 @@ def amount(value: float | None) -> str:
 
 def chance(p_value: float | None) -> str:
     return "-" if p_value is None else "<1e-300" if p_value < 1e-300 else f"{p_value:.2g}"
-
-
-def printable(text: str) -> str:
-    """Control characters in a group's name must not drive the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def short(text: str) -> str:
