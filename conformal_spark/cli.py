@@ -12,6 +12,7 @@ from conformal_spark.io.session import is_tiny, start_session
 from conformal_spark.io.spark_errors import explained
 from conformal_spark.tasks.compare import compare_methods
 from conformal_spark.tasks.demo import demo
+from conformal_spark.tasks.failures import explaining
 from conformal_spark.tasks.job import Job
 from conformal_spark.tasks.progress import progress, say
 from conformal_spark.tasks.report import report
@@ -21,7 +22,7 @@ from conformal_spark.version import VERSION
 DONE, BAD_INPUT, GATE_FAILED = 0, 2, 3
 _COMMANDS = {
     "calibrate": "compute and store thresholds",
-    "score": "write an interval for every row",
+    "score": "write an interval for every row; exit 3 if the gate fails",
     "evaluate": "measure coverage per segment; exit 3 if the gate fails",
     "run": "those of calibrate, score and evaluate whose inputs are configured",
     "train": "fit the configured models that do not exist yet",
@@ -35,7 +36,7 @@ def _parser() -> argparse.ArgumentParser:
         "conformal-spark", description="Exact per-group conformal prediction intervals on Spark."
     )
     parser.add_argument("--version", action="version", version=VERSION)
-    parser.set_defaults(calibration=None)
+    parser.set_defaults(calibration=None, dry_run=False)
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, purpose in _COMMANDS.items():
         add = commands.add_parser(name, help=purpose, description=purpose).add_argument
@@ -45,6 +46,8 @@ def _parser() -> argparse.ArgumentParser:
         add("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="override")
         if name in ("score", "evaluate"):
             add("--calibration", metavar="RUN_ID", help="default: the last id up to this one")
+        if name in ("calibrate", "score", "evaluate", "run"):
+            add("--dry-run", action="store_true", help="do everything but publish")
         if name == "train":
             add("--overwrite", action="store_true", help="also replace existing model files")
         if name == "report":
@@ -79,12 +82,13 @@ def _execute(options: argparse.Namespace) -> int:
         return DONE
     job = _job(options)
     passed = True
-    if options.command in ("train", "compare", "report"):
-        with progress(job.spark, options.command):
-            _run_tool(job, options)
-    else:
-        steps = configured_steps(job.config) if options.command == "run" else [options.command]
-        passed = run_steps(job, steps, options.calibration)
+    with explaining(job):
+        if options.command in ("train", "compare", "report"):
+            with progress(job.spark, options.command):
+                _run_tool(job, options)
+        else:
+            steps = configured_steps(job.config) if options.command == "run" else [options.command]
+            passed = run_steps(job, steps, options.calibration)
     for summary in job.summaries:
         _show(summary)
     return DONE if passed else GATE_FAILED
@@ -113,7 +117,8 @@ def _job(options: argparse.Namespace) -> Job:
     uses_catalog = None in paths or bool(config.output and config.output.database)
     # Late labels and reports read stored output, whose size the inputs do not tell.
     tiny = is_tiny(paths) and not config.inputs.labels and options.command != "report"
-    return Job(start_session(config.spark, uses_catalog, tiny), config, options.run_id)
+    spark = start_session(config.spark, uses_catalog, tiny)
+    return Job(spark, config, options.run_id, options.dry_run)
 
 
 def _show(summary: str) -> None:

@@ -1,6 +1,7 @@
 """Calibration as a pyspark.ml Pipeline stage."""
 
 import json
+from dataclasses import asdict
 from typing import Any
 
 from pyspark.ml import Estimator, Model
@@ -14,9 +15,12 @@ from pyspark.ml.util import (
 from pyspark.sql import DataFrame
 
 from conformal_spark.api import calibrate
-from conformal_spark.core.calibration import Calibration
+from conformal_spark.core.calibration import Calibration, resolved
+from conformal_spark.core.context import Context
 from conformal_spark.core.thresholds import Thresholds
+from conformal_spark.errors import ConformalError
 from conformal_spark.io.models import load_models
+from conformal_spark.io.tables import FORMAT_VERSION, refuse_later_format
 from conformal_spark.spec import Spec
 
 
@@ -62,7 +66,9 @@ class _Writer(DefaultParamsWriter):
         facts = {
             "spec": calibration.spec.model_dump(mode="json"),
             "calibration_id": calibration.id,
-            "key_types": calibration.key_kinds,
+            "format_version": FORMAT_VERSION,
+            "n_written": calibration.stored.rows,
+            **asdict(calibration.context),
             "model_hashes": {role: model.sha256 for role, model in calibration.models.items()},
         }
         calibration.thresholds.write.parquet(f"{path}/thresholds")
@@ -72,11 +78,19 @@ class _Writer(DefaultParamsWriter):
 class _Reader(DefaultParamsReader):
     def load(self, path: str) -> ConformalModel:
         facts = self.loadMetadata(path, _metadata_handle(self))
+        refuse_later_format(path, facts.get("format_version", 1))
         spec = Spec(**facts["spec"])
         models = load_models(self.sparkSession, spec, facts["model_hashes"])
-        thresholds = Thresholds.of(self.sparkSession.read.parquet(f"{path}/thresholds"))
+        # A copy, since saving over this path deletes the files before it reads them.
+        table = self.sparkSession.read.parquet(f"{path}/thresholds").localCheckpoint()
+        thresholds = Thresholds.of(table)
+        if thresholds.rows != facts.get("n_written", thresholds.rows):
+            raise ConformalError(
+                f"The thresholds in {path} are half-written. Restore the folder, or fit again."
+            )
+        spec, context = resolved(spec, models), Context.stored(facts)
         return ConformalModel(
-            Calibration(spec, facts["calibration_id"], facts["key_types"], thresholds, models)
+            Calibration(spec, facts["calibration_id"], context, thresholds, models)
         )
 
 

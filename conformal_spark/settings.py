@@ -1,5 +1,6 @@
 """A job's settings: a spec, and where to read and write."""
 
+import hashlib
 import os
 import posixpath
 import re
@@ -8,10 +9,11 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from conformal_spark.errors import without_secrets
 from conformal_spark.spec import Spec, folded
 from conformal_spark.validation import AnyCase, Name, Names, Section
 
-ColumnType = Literal["string", "bigint", "double", "boolean", "date", "timestamp"]
+ColumnType = Literal["string", "bigint", "double", "boolean", "date", "timestamp", "timestamp_ntz"]
 Path = Annotated[Name, AfterValidator(os.path.expanduser)]
 _FORMATS = {
     "csv": "csv",
@@ -21,6 +23,11 @@ _FORMATS = {
     "jsonl": "json",
     "ndjson": "json",
 }
+_LISTING = ("basepath", "recursivefilelookup", "pathglobfilter", "modifiedbefore", "modifiedafter")
+_PARSING = (
+    *("sep", "delimiter", "header", "encoding", "charset", "quote", "escape", "multiline"),
+    *("linesep", "comment", "nullvalue", "dateformat", "timestampformat", "mergeschema"),
+)
 _ENDING = re.compile(r"\.(\w+)(?:\.(?:gz|bz2|zst))?/*$")
 
 
@@ -50,6 +57,19 @@ class Source(Section):
     def name(self) -> str:
         return self.path or self.table or ""
 
+    def option(self, name: str) -> str | None:
+        """Spark takes an option's name in any letter case."""
+        return next((v for k, v in self.options.items() if k.lower() == name.lower()), None)
+
+    @property
+    def listing_options(self) -> dict[str, str]:
+        """The options that choose files or reach them, as opposed to parsing them."""
+        return {k: v for k, v in self.options.items() if k.lower() in _LISTING or "." in k}
+
+    @property
+    def encoding(self) -> str:
+        return (self.option("encoding") or self.option("charset") or "utf-8").lower()
+
     @property
     def selection(self) -> tuple[str, str, str]:
         """Equal for two sources that plainly select the same rows."""
@@ -57,6 +77,17 @@ class Source(Section):
         pieces = re.split(r"""('[^']*'|"[^"]*")""", self.where or "")
         where = "".join(p if i % 2 else "".join(p.lower().split()) for i, p in enumerate(pieces))
         return place, where, repr(sorted(self.options.items()))
+
+    def digest(self, run_id: str) -> str:
+        bound = run_id if ":run_id" in self.selection[1] else ""
+        return hashlib.sha256(repr((self.selection, bound)).encode()).hexdigest()[:16]
+
+    def to_store(self, full_path: str | None) -> str:
+        """As JSON, with only the options that are known to hold no secret."""
+        options = {k: v for k, v in self.options.items() if k.lower() in (*_LISTING, *_PARSING)}
+        path = full_path and without_secrets(full_path)
+        stored = self.model_copy(update={"path": path, "options": options})
+        return stored.model_dump_json(include=set(Source.model_fields), exclude_defaults=True)
 
 
 class Labels(Source):
@@ -98,6 +129,9 @@ class Output(Section):
 class Gate(Section):
     fail_on: Annotated[Literal["guaranteed", "any", "never"], AnyCase] = "guaranteed"
     tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
+    max_unbounded_share: Annotated[float, Field(ge=0, le=1)] | None = None
+    min_labelled_share: Annotated[float, Field(ge=0, le=1)] = 0
+    max_age_days: Annotated[float, Field(ge=0)] | None = None
 
 
 class Training(Section):

@@ -231,6 +231,11 @@ class Spec(Section):
         return columns_of(self.reported)
 
     @property
+    def model_features(self) -> Grouping:
+        """The features that the roles' models list."""
+        return columns_of(s.features for s in self.roles.values() if isinstance(s, ModelRef))
+
+    @property
     def interval_inputs(self) -> Grouping:
         """The columns that a row's interval is computed from."""
         read = ((s,) if isinstance(s, str) else s.features for s in self.roles.values())
@@ -239,8 +244,9 @@ class Spec(Section):
     @property
     def defining_derive(self) -> dict[str, str]:
         """The derived columns that intervals depend on, directly or through one another."""
-        used, text = {}, " ".join(self.interval_inputs)
+        used: dict[str, str] = {}
+        inputs = set(map(folded, self.interval_inputs))
         for name, expression in reversed(self.derive.items()):
-            if mentions(text, name):
-                used[name], text = expression, f"{text} {expression}"
+            if folded(name) in inputs or mentions(" ".join(used.values()), name):
+                used[name] = expression
         return dict(reversed(used.items()))

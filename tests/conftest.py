@@ -34,6 +34,32 @@ def cli(spark, tmp_path, capsys):
 
 
 @pytest.fixture
+def text_file(tmp_path):
+    """Save text or bytes under a name, and give its entry for `inputs`."""
+
+    def save(name, content):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return {"path": str(tmp_path / name)}
+
+    return save
+
+
+@pytest.fixture
+def setting(spark):
+    """Change a setting of the session until the test ends."""
+    before = {}
+
+    def change(name, value):
+        before.setdefault(name, spark.conf.get(name))
+        spark.conf.set(name, value)
+
+    yield change
+    for name, value in before.items():
+        spark.conf.set(name, value)
+
+
+@pytest.fixture
 def source(tmp_path):
     """Save a pandas frame as Parquet, and give its entry for `inputs`."""
 

@@ -20,6 +20,14 @@ class Outcome(NamedTuple):
     out: str
     err: str
 
+    def assert_refused(self, *parts):
+        assert self.code == 2, self
+        assert all(part in self.err for part in parts), self.err
+
+    def assert_exit(self, code, *parts):
+        assert self.code == code, self
+        assert all(part in self.out for part in parts), self.out
+
 
 def local_spark(folder, uses_catalog=False):
     # Test queries are tiny and all different, so the optimising JIT would never pay for itself.

@@ -98,7 +98,7 @@ def test_a_backfill_uses_the_newest_calibration_at_or_before_it(cli, source, inp
         }
         assert cli("calibrate", "--run-id", run_id, inputs={"calibration": dated}).code == 0
     assert "at or before run id '001'" in cli("score", "--run-id", "001", inputs=inputs).err
-    assert cli("score", "--run-id", "1", inputs=inputs).code == 0
+    assert cli("score", "--run-id", "8", inputs=inputs).code == 0
     assert cli("score", "--run-id", "002", "--calibration", late, inputs=inputs).code == 0
     both = source("both", pd.concat([ROWS.assign(day=odd), ROWS.assign(day="x")]))
     assert (
@@ -106,7 +106,7 @@ def test_a_backfill_uses_the_newest_calibration_at_or_before_it(cli, source, inp
         == 0
     )
     intervals = stored(tmp_path / "out", "intervals").groupby("conformal_run").interval_upper
-    assert intervals.max().round().to_dict() == {"1": 117, "002": 1117, odd: 1117}
+    assert intervals.max().round().to_dict() == {"8": 117, "002": 1117, odd: 1117}
     assert set(intervals.size()) == {len(ROWS)}
     assert set(stored(tmp_path / "out", "thresholds").conformal_run) == {early, late}
 
@@ -122,12 +122,12 @@ def test_the_stored_calibration_rules_and_refusals_change_nothing(cli, source, i
         ("score", {"derive": {"h": "lower(g)"}}, "derive.h was upper(g)"),
         ("score", {"inputs": {"scoring": retyped}}, "'y' is string now but double"),
         ("score", {"inputs": {"scoring": {"path": f"{tmp_path}/out/intervals"}}}, "overlaps"),
-        ("evaluate", {"inputs": {"evaluation": inputs["calibration"]}}, "same source and filter"),
+        ("evaluate", {"inputs": {"evaluation": inputs["calibration"]}}, "share 38 row(s)"),
     ]:
-        done = cli(command, "--run-id", "2", **{"inputs": inputs} | settings)
+        done = cli(command, "--run-id", "2", **{"inputs": inputs} | grouped | settings)
         assert (done.code, message in done.err) == (2, True), done.err
     unusable = {"scoring": source("unusable", ROWS.assign(pred=np.nan))}
-    assert cli("score", "--run-id", "1", inputs=unusable).code == 2
+    assert cli("score", "--run-id", "1", inputs=unusable, **grouped).code == 2
     assert snapshot(tmp_path / "out") == before
 
 
@@ -145,10 +145,10 @@ def test_half_written_and_future_output_is_refused(cli, inputs, tmp_path):
     table = pq.ParquetFile(part).read()
     at = table.column_names.index("format_version")
     pq.write_table(
-        table.set_column(at, "format_version", pa.array([2], pa.int32())),
+        table.set_column(at, "format_version", pa.array([3], pa.int32())),
         part.with_name("new.parquet"),
     )
-    assert "format_version 2" in cli("calibrate", inputs=inputs).err
+    assert "format_version 3" in cli("calibrate", inputs=inputs).err
 
 
 def test_a_folder_or_table_that_is_not_ours_is_refused(cli, spark, inputs, tmp_path):

@@ -4,10 +4,13 @@ import datetime
 
 import pytest
 
-from conformal_spark.errors import ConformalError, executor_errors
-from conformal_spark.io.sources import Needs, read_source
-from conformal_spark.io.spark_errors import explained
-from conformal_spark.settings import Source
+from conformal_spark.core import columns
+from conformal_spark.errors import ConformalError
+from conformal_spark.io.needs import Needs
+from conformal_spark.io.sources import read_source
+from conformal_spark.settings import Config, Source
+from conformal_spark.tasks.failures import explaining
+from conformal_spark.tasks.job import Job
 from tests.support import labelled, stored
 
 CLEAN = """code,day,age,note,y
@@ -23,17 +26,17 @@ EXPECTED = [
 ]
 SEMICOLONS = CLEAN.replace(",", ";").replace("a; ", "a, ")
 DAY_FIRST = CLEAN.replace("2026-03-01", "01/03/2026").replace("2026-03-02", "02/03/2026")
-NEEDS = Needs(numbers=["y"], keys=["code", "day"], expressions=["age >= 70"])
+NEEDS = Needs(numbers=["y"], keys=["code", "day"], derive={"old": "age >= 70"})
 
 
 def read(spark, tmp_path, content, **settings):
     path = tmp_path / "rows.CSV"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    try:
-        with executor_errors():
-            rows = read_source(spark, Source(path=str(path), **settings), "1", NEEDS).collect()
-    except Exception as error:
-        raise explained(error) or error from None
+    inputs = {"scoring": {"path": str(path), **settings}}
+    job = Job(spark, Config(label="y", prediction="pred", inputs=inputs))
+    with explaining(job):
+        frame = job.read("scoring", NEEDS)
+        rows = frame.select(*columns.own_names(frame)).collect()
     return [tuple(row) for row in rows]
 
 
@@ -59,16 +62,18 @@ def test_ordinary_forms_give_the_same_rows(spark, tmp_path, content, settings):
     [
         (SEMICOLONS, {}, 'sep: ";"'),
         ("Patients, March\n" + CLEAN, {}, "remove any title"),
-        (CLEAN.replace("1.5", '"1,5"'), {}, "'1,5'.*decimal"),
-        (CLEAN.replace("1.5", "1,5"), {}, "as many fields as the header"),
-        (CLEAN, {"decimal": ","}, "'1.5'"),
-        (CLEAN.replace(",70,", ',"1,070",'), {}, "'1,070'"),
-        (CLEAN.replace(",70,", ",old,"), {}, "mixed types, such as 'old'"),
+        (CLEAN.replace("1.5", '"1,5"'), {}, "line 2: column 'y'.*decimal"),
+        (CLEAN.replace("1.5", "1,5"), {}, "line 2: .*as many fields as the header"),
+        (CLEAN, {"decimal": ","}, "line 2: column 'y'"),
+        (CLEAN.replace(",70,", ',"1,070",'), {}, "line 2: column 'age' has numbers in another"),
+        (CLEAN.replace(",8,", ",old,"), {}, "line 3: column 'age' has values of mixed types"),
+        (CLEAN.replace("-2e3", "5d"), {}, "line 5: column 'y'"),
         (DAY_FIRST, {}, "dateFormat"),
-        (CLEAN.encode("latin-1"), {}, "encoding"),
+        (CLEAN.encode("latin-1"), {}, "line 2 is not in the expected encoding"),
+        (CLEAN.encode("latin-1"), {"options": {"encoding": "UTF-8"}}, "line 2 .*encoding"),
         (CLEAN.encode("utf-16"), {}, "encoding"),
-        (CLEAN + "Total\n", {}, "as many fields as the header"),
-        (CLEAN + "Total,,78,,-1998.5\n", {}, "row of totals"),
+        (CLEAN + "Total\n", {}, "line 6: .*as many fields as the header"),
+        (CLEAN + "Total,,78,,-1998.5\n", {}, "line 6 is a row of totals"),
         ("", {}, "is empty"),
     ],
 )

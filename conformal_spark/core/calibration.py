@@ -2,24 +2,27 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from conformal_spark.core import columns
+from conformal_spark.core.context import Context
 from conformal_spark.core.coverage import segment_counts
+from conformal_spark.core.derive import with_derived
 from conformal_spark.core.diagnostics import WidthChecks, check_widths
 from conformal_spark.core.discovery import discover
 from conformal_spark.core.fitting import essentials, fit_thresholds
 from conformal_spark.core.intervals import output_names, with_intervals
 from conformal_spark.core.model import Model
 from conformal_spark.core.thresholds import Thresholds
+from conformal_spark.core.unusable import check_band_order, check_evaluated_rows
 from conformal_spark.core.verdicts import coverage_table
 from conformal_spark.errors import ConformalError, executor_errors
-from conformal_spark.spec import Spec, folded
+from conformal_spark.spec import ModelRef, Spec, folded
 
 # With the roles and the derived groups, these settings decide the thresholds and their meaning.
 DEFINING = (
@@ -28,11 +31,20 @@ DEFINING = (
 )
 
 
+def resolved(spec: Spec, models: Mapping[str, Model]) -> Spec:
+    """The spec with each model as it was loaded: its exact version, and its features in order."""
+    references = {
+        role: ModelRef(model=model.source, features=model.features, trusted=model.trusted)
+        for role, model in models.items()
+    }
+    return spec.replace(**references)
+
+
 @dataclass(frozen=True)
 class Calibration:
     spec: Spec
     id: str
-    key_kinds: Mapping[str, str]
+    context: Context
     stored: Thresholds = field(repr=False)
     models: Mapping[str, Model] = field(repr=False)
     widths: WidthChecks = field(default=WidthChecks())
@@ -42,8 +54,9 @@ class Calibration:
         cls, frame: DataFrame, spec: Spec, models: Mapping[str, Model], cache: bool = False
     ) -> Self:
         """`cache` keeps the needed columns between reads, for a source that is slow to read."""
-        frame = columns.with_derived(frame, spec, spec.interval_inputs)
-        kinds = columns.group_kinds(frame, spec)
+        spec = resolved(spec, models)
+        frame = with_derived(frame, spec, spec.interval_inputs)
+        context = Context.of(frame, spec)
         rows = essentials(frame, spec, models)
         if cached := cache or bool(models):
             rows = rows.persist()
@@ -51,6 +64,8 @@ class Calibration:
             with executor_errors():
                 if cached:
                     rows.count()  # in parallel, before the probe reads from a single task
+                if spec.method == "cqr":
+                    check_band_order(rows, "calibration")
                 thresholds = fit_thresholds(rows, spec)
                 widths = check_widths(rows, spec, thresholds)
         finally:
@@ -59,8 +74,9 @@ class Calibration:
         # The id names the content, so that a retry writes the very same rows.
         identity: list[Any] = [spec.defining_derive, *(getattr(spec, name) for name in DEFINING)]
         identity += [models[r].sha256 if r in models else s for r, s in spec.roles.items()]
-        digest = hashlib.sha256(json.dumps([*identity, kinds, thresholds.digest]).encode())
-        return cls(spec, digest.hexdigest()[:12], kinds, thresholds, models, widths)
+        identity += [context.key_types, thresholds.digest]
+        digest = hashlib.sha256(json.dumps(identity).encode())
+        return cls(spec, digest.hexdigest()[:12], context, thresholds, models, widths)
 
     @property
     def thresholds(self) -> DataFrame:
@@ -69,9 +85,10 @@ class Calibration:
 
     def transform(self, frame: DataFrame) -> DataFrame:
         """Every row once, with its intervals. Lazy; unusable rows are marked `invalid_input`."""
-        names = self.spec.keep
-        frame = self._prepared(frame, names or ())
-        carried = frame.columns if names is None else names
+        keep = self.spec.keep
+        frame = self.context.reproduced(frame, self.spec, keep or ())
+        names = _distinct(columns.own_names(frame) if keep is None else keep)
+        carried = [columns.carried(frame, name) for name in names]
         scored = self._issue(frame, carried, also_added=["calibration_id"])
         return scored.withColumn("calibration_id", F.lit(self.id))
 
@@ -88,12 +105,16 @@ class Calibration:
     def issue_for_audit(self, frame: DataFrame) -> DataFrame:
         """Intervals beside only the columns that an audit reads."""
         audited = [*self.spec.key_columns, *self.spec.discover]
-        return self._issue(self._prepared(frame, audited), [self.spec.label, *audited])
+        frame = self.context.reproduced(frame, self.spec, audited)
+        names = _distinct([self.spec.label, *audited])
+        return self._issue(frame, [columns.column(frame, name) for name in names])
 
     def coverage_of(self, issued: DataFrame, tolerance: float | None) -> DataFrame:
         with executor_errors():
             counts = segment_counts(issued, self.spec, self.stored, self.spec.reported)
-            return coverage_table(counts, self.spec, self.id, tolerance)
+            coverage = coverage_table(counts, self.spec, self.id, tolerance)
+        check_evaluated_rows(coverage, self.spec)
+        return coverage
 
     def discoveries_of(self, issued: DataFrame, tolerance: float | None) -> DataFrame:
         if not self.spec.discover:
@@ -102,16 +123,14 @@ class Calibration:
             found = discover(issued, self.spec, self.stored, tolerance)
         return found.select(F.lit(self.id).alias("calibration_id"), "*")
 
-    def _prepared(self, frame: DataFrame, needed: Iterable[str]) -> DataFrame:
-        frame = columns.with_derived(frame, self.spec, [*self.spec.interval_inputs, *needed])
-        columns.check_key_kinds(frame, self.key_kinds, "the calibration")
-        return frame
-
     def _issue(
-        self, frame: DataFrame, names: Iterable[str], also_added: Iterable[str] = ()
+        self, frame: DataFrame, carried: Sequence[Column], also_added: Iterable[str] = ()
     ) -> DataFrame:
-        distinct = {folded(name): name for name in names}.values()
-        carried = [columns.column(frame, name) for name in distinct]
         added = [*output_names(self.spec, self.models), *also_added]
         columns.refuse_existing(frame.select(*carried), added)
-        return with_intervals(frame, carried, self.spec, self.stored, self.models)
+        kinds = self.context.column_types
+        return with_intervals(frame, carried, self.spec, self.stored, self.models, kinds)
+
+
+def _distinct(names: Iterable[str]) -> Iterable[str]:
+    return {folded(name): name for name in names}.values()

@@ -1,18 +1,21 @@
-"""Find the user's columns, check their types, and add the derived ones."""
+"""Find the user's columns, and check their types."""
 
-import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
-from pyspark.errors import AnalysisException, ParseException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from conformal_spark.core.frames import sql_name
-from conformal_spark.errors import ConformalError, did_you_mean, first_line, listed
+from conformal_spark.core.frames import fail, sql_name
+from conformal_spark.errors import ConformalError, did_you_mean, listed
 from conformal_spark.spec import Spec, folded
 
-_STAR_ARGUMENT = re.compile(r"[(,]\s*\*\s*[),]")
+# Starts the name of a hidden twin, which holds a retyped column's values for the output.
+AS_WRITTEN = "__as_written_"
+
+
+def types_of(frame: DataFrame) -> dict[str, T.DataType]:
+    return {field.name: field.dataType for field in frame.schema}
 
 
 def has_column(frame: DataFrame, name: str) -> bool:
@@ -25,7 +28,7 @@ def field(frame: DataFrame, name: str) -> T.StructField:
     if not found:
         raise ConformalError(
             f"The input has no column '{name}'.{did_you_mean(name, frame.columns)} "
-            f"Correct the name, or add the column. The columns are: {listed(frame.columns)}."
+            f"Correct the name, or add the column. The columns are: {listed(own_names(frame))}."
         )
     if len(found) > 1:
         raise ConformalError(f"The input has {len(found)} columns called '{name}'. Rename one.")
@@ -66,12 +69,23 @@ def key_kind(frame: DataFrame, name: str) -> str:
     )
 
 
+def kind_of(type_name: str) -> str:
+    """A type without its width or collation."""
+    if type_name in ("tinyint", "smallint", "int"):
+        return "bigint"
+    if type_name.startswith(("float", "decimal")):
+        return "double"
+    return "string" if type_name.startswith(("string", "char", "varchar")) else type_name
+
+
+def is_compatible(first: str, second: str) -> bool:
+    """Whether two types are of one kind, or both numbers."""
+    kinds = {kind_of(first), kind_of(second)}
+    return len(kinds) == 1 or kinds == {"bigint", "double"}
+
+
 def value_kind(frame: DataFrame, name: str) -> str:
-    """The type of any column, without its width."""
-    data_type = field(frame, name).dataType
-    if isinstance(data_type, T.NumericType):
-        return "bigint" if isinstance(data_type, T.IntegralType) else "double"
-    return data_type.simpleString()
+    return kind_of(field(frame, name).dataType.simpleString())
 
 
 def key(frame: DataFrame, name: str) -> Column:
@@ -97,57 +111,27 @@ def refuse_existing(frame: DataFrame, names: Iterable[str]) -> None:
         )
 
 
-def with_derived(frame: DataFrame, spec: Spec, needed: Iterable[str]) -> DataFrame:
-    """Add each derived column that this input allows. Those in `needed` must succeed."""
-    needed = set(map(folded, needed))
-    failures: list[str] = []
-    for name, expression in spec.derive.items():
-        if has_column(frame, name):
-            raise ConformalError(
-                f"derive.{name}: the input already has this column. Choose another name."
-            )
-        derived = F.expr(expression).alias(name)
-        try:
-            extended = frame.select("*", derived)
-            _ = extended.schema  # Connect analyses a plan only when asked.
-        except (AnalysisException, ParseException) as error:
-            failures.append(f"derive.{name}: {first_line(error)}.")
-            if folded(name) in needed or isinstance(error, ParseException):
-                raise ConformalError(" ".join([*failures, "Correct the SQL expression."])) from None
-            continue
-        if _STAR_ARGUMENT.search(expression) or _reads(frame, derived, spec.label):
-            raise ConformalError(
-                f"derive.{name} depends on the label '{spec.label}', which is unknown at "
-                "prediction time. Compute it from other columns, each named."
-            )
-        if not _is_row_by_row(frame, F.expr(expression)):
-            raise ConformalError(
-                f"derive.{name} depends on other rows or adds rows, so it would mean something "
-                "else in each input. Use fixed cut points, or compute the column upstream."
-            )
-        frame = extended
-    return frame
+def recast(frame: DataFrame, name: str, value: Column) -> DataFrame:
+    """Give a column new values to compute with. `carried` still gives the old ones."""
+    kept = {} if has_column(frame, AS_WRITTEN + name) else {AS_WRITTEN + name: column(frame, name)}
+    return frame.withColumns(kept | {name: value})
 
 
-def _is_accepted(query: Callable[[], DataFrame]) -> bool:
-    try:
-        _ = query().schema
-    except AnalysisException:
-        return False
-    return True
+def own_names(frame: DataFrame) -> list[str]:
+    return [name for name in frame.columns if not name.startswith(AS_WRITTEN)]
 
 
-def _reads(frame: DataFrame, expression: Column, name: str) -> bool:
-    """Let Spark's analyser decide: the expression fails once the column is gone."""
-    return has_column(frame, name) and not _is_accepted(
-        lambda: frame.drop(field(frame, name).name).select(expression)
-    )
+def carried(frame: DataFrame, name: str) -> Column:
+    """A column as it goes into the output."""
+    name = field(frame, name).name
+    original = AS_WRITTEN + name if AS_WRITTEN + name in frame.columns else name
+    return F.col(sql_name(original)).alias(name)
 
 
-def _is_row_by_row(frame: DataFrame, expression: Column) -> bool:
-    """Spark allows no window or generator in a filter. Connect analyses one only under a select."""
-    return _is_accepted(lambda: frame.where(expression.isNull()).selectExpr("1"))
-
-
-def group_kinds(frame: DataFrame, spec: Spec) -> dict[str, str]:
-    return {name: key_kind(frame, name) for name in spec.group_columns}
+def exactly(frame: DataFrame, name: str, kind: str, complaint: str) -> Column:
+    """A number as another numeric type. A value that this would change stops the job."""
+    actual, value = field(frame, name), sql_name(field(frame, name).name)
+    converted = f"try_cast({value} AS {kind})"
+    is_same = f"try_cast({converted} AS {actual.dataType.simpleString()}) = {value}"
+    is_missing = f"{value} IS NULL OR isnan(double({value}))"
+    return F.when(F.expr(is_same), F.expr(converted)).when(~F.expr(is_missing), fail(complaint))

@@ -1,6 +1,6 @@
 """Every method that the columns allow, marginal and Mondrian, on the same rows."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,6 +9,8 @@ from pyspark.sql import functions as F
 
 from conformal_spark.core import columns
 from conformal_spark.core.calibration import Calibration
+from conformal_spark.core.context import Context
+from conformal_spark.core.derive import with_derived
 from conformal_spark.core.fitting import band_of, essentials
 from conformal_spark.core.frames import sql_double
 from conformal_spark.core.model import Model
@@ -27,10 +29,21 @@ def allowed_methods(spec: Spec) -> list[str]:
     return [m for m, roles in METHOD_ROLES.items() if all(getattr(spec, role) for role in roles)]
 
 
+def context_of(calibration_rows: DataFrame, variants: Sequence[Spec]) -> Context:
+    """What several methods together depend on."""
+    each = [Context.of(with_derived(calibration_rows, v, v.interval_inputs), v) for v in variants]
+    return Context(
+        each[0].key_types,
+        dict(item for one in each for item in one.column_types.items()),
+        dict(item for one in each for item in one.derive_types.items()),
+    )
+
+
 def compare(
     calibration_rows: DataFrame,
     evaluation_rows: DataFrame,
     spec: Spec,
+    context: Context,
     models: Mapping[str, Model],
     tolerance: float | None,
 ) -> Iterator[Variant]:
@@ -46,8 +59,13 @@ def compare(
         discover=(),
         engine="auto",
     )
-    fit_on = _with_roles(calibration_rows, spec, roles, models, [*spec.group_columns, *groups])
-    judge_on = _with_roles(evaluation_rows, spec, roles, models, list(spec.key_columns))
+    fit_on, judge_on = (
+        _with_roles(rows, spec, context, roles, models, keys)
+        for rows, keys in (
+            (calibration_rows, [*spec.group_columns, *groups]),
+            (evaluation_rows, list(spec.key_columns)),
+        )
+    )
     for method in methods:
         marginal = Calibration.fit(
             fit_on, base.replace(method=method, group_by=(), also_protect=()), {}
@@ -64,13 +82,18 @@ def compare(
 
 
 def _with_roles(
-    frame: DataFrame, spec: Spec, roles: list[str], models: Mapping[str, Model], keys: list[str]
+    frame: DataFrame,
+    spec: Spec,
+    context: Context,
+    roles: list[str],
+    models: Mapping[str, Model],
+    keys: list[str],
 ) -> DataFrame:
     """Store every role as a column, so that each model runs once for all variants."""
-    frame = columns.with_derived(frame, spec, [*spec.interval_inputs, *keys])
+    frame = context.reproduced(frame, spec, keys)
     values = {r: columns.number(frame, getattr(spec, r)) for r in roles if r not in models}
     if models:
-        frame, outputs = run_in_pandas(frame, models, {})
+        frame, outputs = run_in_pandas(frame, models, {}, feature_kinds=context.column_types)
         values |= outputs
     carried = {folded(name): columns.column(frame, name) for name in [spec.label, *keys]}
     narrow = frame.select(*carried.values(), *(v.alias(f"__{r}") for r, v in values.items()))

@@ -66,9 +66,13 @@ def _cells(issued: DataFrame, spec: Spec, plain: dict[str, str]) -> DataFrame:
     )
     first = spec.suffixes[0]
     # Null stands for "not judged" and "not finite", which the aggregates then skip.
-    rows = rows.withColumn("y", F.expr(f"if({is_judged('y', first)}, y, NULL)"))
-    sums = ["count(*) AS rows", "count(y) AS n"]
-    sums.append(f"count(*) - count(interval_lower{first}) AS n_no_interval")
+    rows = rows.withColumns(
+        {
+            "unusable": F.expr(f"interval_lower{first} IS NULL OR abs(y) = {INFINITY}"),
+            "y": F.expr(f"if({is_judged('y', first)}, y, NULL)"),
+        }
+    )
+    sums = ["count(*) AS rows", "count(y) AS n", "sum(if(unusable, 1L, 0L)) AS n_no_interval"]
     levels = []
     for level, suffix in enumerate(spec.suffixes):
         lower, upper, width = f"interval_lower{suffix}", f"interval_upper{suffix}", f"w{level}"
@@ -135,6 +139,8 @@ def _sum_over_units(members: DataFrame, spec: Spec, thresholds: Thresholds) -> D
     segment = ("position", "key_values", "level")
     totals = [F.expr(f"sum({name}) AS {name}") for name in _SUMS]
     rate = "(least(misses, slots - 1) / slots)"
+    # Another grouping can leave a row unbounded though its unit has a threshold.
+    bounded = "(n - n_unbounded)"
     return (
         joined.groupBy(*segment, "unit", "slots", "misses", "pooled")
         .agg(*totals)
@@ -142,9 +148,9 @@ def _sum_over_units(members: DataFrame, spec: Spec, thresholds: Thresholds) -> D
         .agg(
             *totals,
             F.expr("max(pooled) AS pooled"),
-            F.expr("sum(if(slots IS NULL, 0L, n)) AS n_tested"),
-            F.expr(f"sum(n * {rate}) AS expected_misses"),
-            F.expr(f"sum(double(n) * n * {rate} * (1 - {rate}) / (slots + 1)) AS pair_noise"),
+            F.expr(f"sum(if(slots IS NULL, 0L, {bounded})) AS n_tested"),
+            F.expr(f"sum({bounded} * {rate}) AS expected_misses"),
+            F.expr(f"sum(pow({bounded}, 2) * {rate} * (1 - {rate}) / (slots + 1)) AS pair_noise"),
         )
         .selectExpr(
             "*",

@@ -20,11 +20,17 @@ from conformal_spark.core.frames import (
     sql_texts,
     union,
 )
+from conformal_spark.core.groups import groups_of_thresholds
 from conformal_spark.core.model import Model
 from conformal_spark.core.narrowing import INPUT_CHANGED, same_keys
 from conformal_spark.core.quantiles import order_statistics
 from conformal_spark.core.thresholds import Thresholds, by_level, naming
 from conformal_spark.core.udf import run_in_pandas
+from conformal_spark.core.unusable import (
+    check_invalid_groups,
+    check_invalid_share,
+    may_spoil_a_group,
+)
 from conformal_spark.errors import ConformalError, listed
 from conformal_spark.spec import Grouping, Spec
 
@@ -81,20 +87,6 @@ def row_counts(thresholds: Thresholds, spec: Spec) -> tuple[int, int]:
     tallies = thresholds.tallies_of(spec.group_by, alpha=spec.alphas[0], side=spec.sides[0])
     groups = [tally for tally in tallies if tally.status != "pool"]
     return sum(t.n * t.groups for t in groups), sum(t.n_excluded for t in groups)
-
-
-def check_invalid_share(invalid: int, rows: int, spec: Spec, step: str) -> None:
-    if not rows:
-        raise ConformalError(f"The {step} input has no rows. Check its path or table, and `where`.")
-    if invalid / rows > spec.max_invalid_share:
-        sources = [spec.label] * (step == "calibration")
-        sources += [s if isinstance(s, str) else f"{s.model}'s output" for s in spec.roles.values()]
-        scale = ", or a scale of 0 or less" if "scale" in spec.roles else ""
-        raise ConformalError(
-            f"{invalid:,} of {rows:,} {step} rows ({invalid / rows:.1%}) have a null or non-finite "
-            f"value in {' or '.join(sources)}{scale}; `max_invalid_share` is "
-            f"{spec.max_invalid_share:g}. Repair or filter those rows, or raise that limit."
-        )
 
 
 def _fit_grouping(scores: DataFrame, spec: Spec, grouping: Grouping) -> DataFrame:
@@ -160,6 +152,8 @@ def _pool(
 def _check(thresholds: Thresholds, spec: Spec) -> None:
     usable, excluded = row_counts(thresholds, spec)
     check_invalid_share(excluded, usable + excluded, spec, "calibration")
+    if may_spoil_a_group(excluded, spec):
+        check_invalid_groups(groups_of_thresholds(thresholds, spec), spec, "calibration")
     if spec.small_groups != "fail":
         return
     needed, strictest = spec.rows_needed[spec.strictest], spec.alphas[spec.strictest]

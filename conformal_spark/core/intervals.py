@@ -37,6 +37,7 @@ def with_intervals(
     spec: Spec,
     thresholds: Thresholds,
     models: Mapping[str, Model],
+    feature_kinds: Mapping[str, str],
 ) -> DataFrame:
     """One row for each row of `frame`: the carried columns, then those of `output_names`."""
     roles = columns.roles(frame, spec)
@@ -50,7 +51,9 @@ def with_intervals(
     rule = partial(_apply_rule, widest_first, spec.sides, spec.bounds)
     if models or spec.engine == "pandas_udf":
         fields = [T.StructField(f"{end}{i}", _TYPES[end]) for i in widest_first for end in _TYPES]
-        frame, results = run_in_pandas(frame, models, numbers, partial(rule, NUMPY), fields)
+        frame, results = run_in_pandas(
+            frame, models, numbers, partial(rule, NUMPY), fields, feature_kinds
+        )
         roles |= {role: results[role] for role in models}
     else:
         results = rule(SPARK, numbers)

@@ -6,6 +6,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from conformal_spark.core import columns
+from conformal_spark.core.derive import with_derived
 from conformal_spark.core.frames import fail
 from conformal_spark.core.intervals import output_names
 from conformal_spark.spec import Spec, folded
@@ -19,7 +20,7 @@ def with_labels(issued: DataFrame, labels: DataFrame, key: Sequence[str], spec: 
     missing = {
         name: sql for name, sql in spec.derive.items() if not columns.has_column(issued, name)
     }
-    issued = columns.with_derived(issued, spec.replace(derive=missing), audited)
+    issued = with_derived(issued, spec.replace(derive=missing), audited)
     carried = {folded(name): name for name in [*audited, *output_names(spec, {})]}
     plain = [f"__key{index}" for index in range(len(key))]
 

@@ -2,8 +2,8 @@
 
 import hashlib
 import io
-import warnings
-from collections.abc import Callable
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from conformal_spark.core.row_by_row import Batch, RowByRow
 from conformal_spark.errors import first_line, marked
 
 _MOST_CACHED = 8
-_Predict = Callable[[pd.DataFrame], Any]
-_predictors: dict[str, _Predict] = {}
+_runners: dict[str, RowByRow] = {}
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Model:
     features: tuple[str, ...] = ()
     is_skops: bool = False
     trusted: tuple[str, ...] = ()
+    by_name: bool = False  # whether the model itself records its features' order
 
     @cached_property
     def sha256(self) -> str:
@@ -39,33 +40,47 @@ class Model:
             return skops.io.loads(self.payload, trusted=list(self.trusted))
         return joblib.load(io.BytesIO(self.payload))
 
-    def predict(self, features: pd.DataFrame) -> NDArray[np.float64]:
-        """One value per row; NaN where the model refuses a row's missing features."""
-        predictor = self._predictor()
+    def predict(
+        self,
+        features: pd.DataFrame,
+        others: Mapping[str, NDArray] | None = None,
+        probe: bool = False,
+    ) -> NDArray[np.float64]:
+        """One value per row; NaN where the model refuses a row's missing features.
+
+        `others` is as in `Batch`. `probe` checks that the model treats each row on its own.
+        """
+        runner, batch = self._runner(), Batch(features, others or {})
         try:
-            try:
-                return _predict(predictor, features)
-            except ValueError:
-                return _predict_around_gaps(predictor, features)
+            values = runner.predict(batch)
+            is_sound = not probe or runner.agrees_alone(batch, values)
         except MemoryError:
             raise
         except Exception as error:
+            # Not chained: a traceback in an executor's log would quote the values.
             raise RuntimeError(
                 marked(
-                    f"The model {self.source} failed: {first_line(error)}. Check that the "
-                    "features have the types and values that it was fitted on."
+                    f"The model {self.source} failed: {_without_values(error, features)}. Check "
+                    "that the features have the types and values that it was fitted on."
                 )
-            ) from error
+            ) from None
+        if not is_sound:
+            raise RuntimeError(
+                marked(
+                    f"The model {self.source} predicts something else for a row alone than among "
+                    "other rows. Remove what is random in it, and fit its means, ranks and "
+                    "category codes on the training rows instead of on each batch."
+                )
+            )
+        return values
 
-    def _predictor(self) -> _Predict:
+    def _runner(self) -> RowByRow:
         # Python workers outlive their tasks, so each loads a model once.
-        if self.sha256 not in _predictors:
-            if len(_predictors) >= _MOST_CACHED:
-                del _predictors[next(iter(_predictors))]
+        if self.sha256 not in _runners:
+            if len(_runners) >= _MOST_CACHED:
+                del _runners[next(iter(_runners))]
             try:
-                from conformal_spark.trees.predictor import Predictor
-
-                _predictors[self.sha256] = Predictor(self.estimator())
+                _runners[self.sha256] = RowByRow(self.estimator())
             except (ImportError, AttributeError) as error:
                 raise RuntimeError(
                     marked(
@@ -73,36 +88,13 @@ class Model:
                         "Give the executors the driver's modules and library versions."
                     )
                 ) from error
-        return _predictors[self.sha256]
+        return _runners[self.sha256]
 
 
-def _predict(predictor: _Predict, features: pd.DataFrame) -> NDArray[np.float64]:
-    with warnings.catch_warnings():
-        # A model that was fitted on an array would say so for every batch.
-        warnings.filterwarnings("ignore", "X has feature names")
-        return np.asarray(predictor(features), dtype=np.float64).reshape(len(features))
-
-
-def _predict_around_gaps(predictor: _Predict, features: pd.DataFrame) -> NDArray[np.float64]:
-    # Each pattern of gaps is tried alone, so that a refused one spoils no other.
-    infinite = features.isin([np.inf, -np.inf]).to_numpy()
-    gaps = features.isna().to_numpy() + 2 * infinite
-    patterns, pattern_of = np.unique(gaps, axis=0, return_inverse=True)
-    values = np.full(len(features), np.nan)
-    for index, pattern in enumerate(patterns):
-        rows = np.flatnonzero(pattern_of.ravel() == index)
-        try:
-            values[rows] = _predict(predictor, features.iloc[rows])
-        except ValueError:
-            # If the model takes one such row, the gaps are not what it refuses.
-            if not pattern.any() or any(_accepts(predictor, features.iloc[[r]]) for r in rows[:3]):
-                raise
-    return values
-
-
-def _accepts(predictor: _Predict, row: pd.DataFrame) -> bool:
-    try:
-        _predict(predictor, row)
-    except ValueError:
-        return False
-    return True
+def _without_values(error: Exception, features: pd.DataFrame) -> str:
+    """Libraries quote or list the values that they refuse. Only the features' names may stay."""
+    return re.sub(
+        r"""\[.*(\]|$)|(?<!\w)(['"])(.*?)(\2|$)""",
+        lambda found: found.group() if found.group(3) in features.columns else "...",
+        first_line(error),
+    )

@@ -1,5 +1,6 @@
 """The iterator pandas UDF: run the models, then apply the interval rule to the batch."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import joblib
@@ -12,16 +13,24 @@ from pyspark.sql import types as T
 from threadpoolctl import threadpool_limits
 
 from conformal_spark.core import columns
+from conformal_spark.core.frames import sql_name
 from conformal_spark.core.model import Model
 
 Arrays = dict[str, NDArray]
 _RESULT = "__batch"
 
 
-def feature(frame: DataFrame, name: str) -> Column:
-    if isinstance(columns.field(frame, name).dataType, T.FractionalType):
-        return columns.number(frame, name)
-    return columns.column(frame, name)
+def _feature(frame: DataFrame, name: str, kind: str) -> list[Column]:
+    """A feature as the model gets it. Integers and booleans come in the two parts of a `Batch`."""
+    value, nan = columns.column(frame, name), F.lit(math.nan)
+    if kind == "boolean":
+        return [F.coalesce(value, F.lit(False)), F.when(value.isNull(), nan).otherwise(0.0)]
+    if kind == "bigint":
+        whole = F.expr(f"try_cast({sql_name(columns.field(frame, name).name)} AS bigint)")
+        other = F.when(whole == value, 0.0).otherwise(F.coalesce(value.cast("double"), nan))
+        return [F.coalesce(whole, F.lit(0).cast("bigint")), other]
+    is_untyped = columns.value_kind(frame, name) == "void"
+    return [value.cast(kind) if kind == "double" or is_untyped else value]
 
 
 def with_nan_gaps(values: pd.Series) -> pd.Series:
@@ -37,9 +46,20 @@ def run_in_pandas(
     numbers: Mapping[str, Column],
     rule: Callable[[Arrays], Arrays] = lambda arrays: {},
     rule_fields: Sequence[T.StructField] = (),
+    feature_kinds: Mapping[str, str] | None = None,
 ) -> tuple[DataFrame, dict[str, Column]]:
-    """Add each model's output and those of `rule`, which sees the outputs and `numbers`."""
-    feature_names = list(dict.fromkeys(name for m in models.values() for name in m.features))
+    """Add each model's output and those of `rule`, which sees the outputs and `numbers`.
+
+    The models get the features as `feature_kinds` says, if not as they are.
+    """
+    parts = {
+        name: _feature(
+            frame, name, (feature_kinds or {}).get(name, columns.value_kind(frame, name))
+        )
+        for model in models.values()
+        for name in model.features
+    }
+    has_others = {name: len(both) == 2 for name, both in parts.items()}
     number_names = list(numbers)
     fields = [*(T.StructField(role, T.DoubleType()) for role in models), *rule_fields]
     models = dict(models)
@@ -49,21 +69,29 @@ def run_in_pandas(
             import sklearn  # noqa: F401  # Its OpenMP must be loaded before it can be limited.
         # Spark already runs one task per core.
         with threadpool_limits(1), joblib.parallel_config(backend="sequential"):
-            for batch in inputs:
-                series = batch if isinstance(batch, tuple) else (batch,)
-                features = dict(zip(feature_names, map(with_nan_gaps, series), strict=False))
+            for index, batch in enumerate(inputs):
+                series = iter(batch if isinstance(batch, tuple) else (batch,))
+                features, others = {}, {}
+                for name, is_split in has_others.items():
+                    features[name] = with_nan_gaps(next(series))
+                    if is_split:
+                        others[name] = next(series).to_numpy(np.float64)
                 outputs = {
-                    role: model.predict(pd.DataFrame({n: features[n] for n in model.features}))
+                    role: model.predict(
+                        pd.DataFrame({name: features[name] for name in model.features}),
+                        {name: others[name] for name in model.features if name in others},
+                        probe=index == 0,
+                    )
                     for role, model in models.items()
                 }
-                given = (values.to_numpy(np.float64) for values in series[len(feature_names) :])
+                given = (values.to_numpy(np.float64) for values in series)
                 with np.errstate(all="ignore"):
                     ruled = rule(outputs | dict(zip(number_names, given, strict=True)))
                 yield pd.DataFrame(outputs | ruled, copy=False)
 
     # Marked non-deterministic only so that the optimiser never copies the call.
     udf = F.pandas_udf(batches, T.StructType(fields)).asNondeterministic()  # type: ignore[call-overload]
-    arguments = [*(feature(frame, name) for name in feature_names), *numbers.values()]
+    arguments = [*(part for both in parts.values() for part in both), *numbers.values()]
     results = {field.name: F.col(f"{_RESULT}.{field.name}") for field in fields}
     # Fed straight from a columnar scan, Spark 4.3's UDF runner is far slower. A filter parts them.
     by_row = frame.where("spark_partition_id() >= 0")

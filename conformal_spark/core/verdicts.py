@@ -44,7 +44,7 @@ def with_evidence(counts: DataFrame) -> DataFrame:
 
 
 def is_under(cutoff: float, tolerance: float | None) -> str:
-    shortfall = "1 - alpha - try_divide(n_covered, n)"
+    shortfall = "try_divide(n - n_covered, n_tested) - alpha"
     # One point of coverage would excuse ten times the promised misses at alpha 0.001.
     allowed = "least(0.01D, alpha / 2)" if tolerance is None else sql_double(tolerance)
     # The 1e-12 keeps a shortfall that equals the tolerance from passing it by a rounding error.
@@ -68,7 +68,8 @@ def coverage_table(
         "*",
         "try_divide(n_covered, n) AS coverage",
         f"CASE WHEN {is_under(cutoff, tolerance)} THEN 'under'"
-        f" WHEN p_if_doubled < {sql_double(cutoff)} THEN 'ok' ELSE 'too_few' END AS verdict",
+        f" WHEN p_value <= 1 AND p_if_doubled < {sql_double(cutoff)} THEN 'ok'"
+        " ELSE 'too_few' END AS verdict",
     )
     # Worst is by evidence. A segment that expects under two misses needs a verdict to compete.
     badness = (

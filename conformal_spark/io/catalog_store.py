@@ -14,7 +14,6 @@ from pyspark.sql import types as T
 from conformal_spark.core.frames import sql_name, sql_text
 from conformal_spark.errors import ConformalError, first_line
 from conformal_spark.io.hadoop import HadoopPath
-from conformal_spark.io.history import changed_type
 from conformal_spark.io.store import (
     WORK_FOLDER,
     Draft,
@@ -23,7 +22,14 @@ from conformal_spark.io.store import (
     Store,
     partition_path,
 )
-from conformal_spark.io.tables import FORMAT_VERSION, RUN, TABLES, comment, partition_columns
+from conformal_spark.io.tables import (
+    FORMAT_VERSION,
+    RUN,
+    SCHEMAS,
+    TABLES,
+    comment,
+    partition_columns,
+)
 from conformal_spark.settings import Output
 from conformal_spark.spec import folded
 
@@ -87,6 +93,10 @@ class CatalogStore(Store):
         rows = self.spark.read.option("ignoreMissingFiles", table == "runs").table(
             self._table(table)
         )
+        # A table of an earlier format gains its new columns only when it is next written.
+        for column in SCHEMAS.get(table, ()):
+            if column.name not in rows.columns:
+                rows = rows.withColumn(column.name, F.lit(None).cast(column.dataType))
         return rows if run_id is None else rows.where(F.col(RUN) == run_id)
 
     def run_ids(self, table: str) -> list[str]:
@@ -100,14 +110,10 @@ class CatalogStore(Store):
     def locations(self) -> list[str]:
         return list(filter(None, self._folders.values()))
 
+    def declared_types(self, table: str) -> dict[str, str]:
+        return dict(self.spark.table(self._table(table)).dtypes) if self._exists(table) else {}
+
     def draft(self, table: str, partition: Partition, rows: DataFrame) -> Draft:
-        if table in self._folders:
-            stored = {
-                folded(name): kind for name, kind in self.spark.table(self._table(table)).dtypes
-            }
-            for name, kind in rows.dtypes:
-                if stored.get(folded(name), kind) != kind:
-                    raise changed_type(name, kind, stored[folded(name)])
         if self._format != "parquet":
             kept = rows.localCheckpoint()
             return _CatalogDraft(
@@ -123,7 +129,7 @@ class CatalogStore(Store):
                 "Remove it, or choose another `prefix`."
             )
         target = partition_path(self.spark, folder, partition)
-        files = FolderDraft.write(rows, folder.parent / WORK_FOLDER, target)
+        files = FolderDraft.write(rows, folder.parent / WORK_FOLDER, target, self._writer)
         return _CatalogDraft(
             files.rows, partial(self._swap, table, partition, files), files.discard
         )

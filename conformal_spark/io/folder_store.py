@@ -63,7 +63,7 @@ class FolderStore(Store):
 
     def draft(self, table: str, partition: Partition, rows: DataFrame) -> Draft:
         target = partition_path(self.spark, self._root / table, partition)
-        return FolderDraft.write(rows, self._root / WORK_FOLDER, target)
+        return FolderDraft.write(rows, self._root / WORK_FOLDER, target, self._writer)
 
     def locations(self) -> list[str]:
         return [str(self._root)]

@@ -1,67 +1,119 @@
 """The `runs` table: which steps have finished, and which calibration a run may use."""
 
-from collections.abc import Mapping
+import json
+from collections.abc import Iterable
+from functools import cached_property
 
-from pyspark.sql import Row
+from pyspark.sql import DataFrame, Row
 
+from conformal_spark import run_ids
 from conformal_spark.errors import ConformalError
 from conformal_spark.io.store import Store
-from conformal_spark.io.tables import FORMAT_VERSION, RUN
-from conformal_spark.spec import folded
+from conformal_spark.io.tables import RUN, TABLE_OF, refuse_later_format
+from conformal_spark.spec import Spec, folded
+
+
+def stored_spec(record: Row) -> Spec:
+    return Spec(**json.loads(record.spec))
+
+
+def newest(ids: Iterable[str]) -> str:
+    return max(ids, key=run_ids.order)
 
 
 class History:
     def __init__(self, store: Store) -> None:
-        self._store = store
-        runs = store.read("runs")
+        self._store, runs = store, store.read("runs")
         self._records = [] if runs is None else runs.drop("started_at", "finished_at").collect()
-        newest = max((record.format_version or 0 for record in self._records), default=0)
-        if newest > FORMAT_VERSION:
-            raise ConformalError(
-                f"{store.name} has format_version {newest}, and this release reads up to "
-                f"{FORMAT_VERSION}. Upgrade conformal-spark, or choose another output."
-            )
+        refuse_later_format(
+            store.name, max((record.format_version or 0 for record in self._records), default=0)
+        )
 
     def finished(self, step: str) -> dict[str, Row]:
         return {record[RUN]: record for record in self._records if record.step == step}
 
-    def calibration_for(self, run_id: str, pinned: str | None) -> Row:
-        """The pinned calibration, or the newest at or before `run_id`. It must be finished."""
-        finished = self.finished("calibrate")
-        begun = {*finished, *self._store.run_ids("thresholds")}
-        chosen = pinned or max((run for run in begun if run <= run_id), default=None)
-        if chosen is None or chosen not in begun:
-            wanted = f"with run id '{pinned}'" if pinned else f"at or before run id '{run_id}'"
-            later = (
-                f", or pin one with --calibration (the newest is '{max(begun)}')" if begun else ""
-            )
-            raise ConformalError(
-                f"{self._store.name} has no calibration {wanted}. "
-                f"Run `conformal-spark calibrate` first{later}."
-            )
-        if chosen not in finished:
-            raise half_written("calibrate", chosen)
-        return finished[chosen]
+    @cached_property
+    def calibrated_at(self) -> dict[str, float]:
+        """When each calibration was finished, in seconds since 1970."""
+        runs = self._store.read("runs")
+        assert runs is not None
+        times = runs.where("step = 'calibrate'").selectExpr(RUN, "unix_micros(finished_at) / 1e6")
+        return dict(map(tuple, times.collect()))
 
-    def refuse_changed_types(self, run_id: str, types: Mapping[str, str]) -> None:
-        """All runs share the `intervals` table, so a column keeps the type that it first had."""
-        for other, record in self.finished("score").items():
-            known = {folded(name): kind for name, kind in record.column_types.items()}
-            for name, kind in types.items():
-                if other != run_id and known.get(folded(name), kind) != kind:
-                    raise changed_type(name, kind, known[folded(name)])
+    def rows_of(self, record: Row) -> DataFrame:
+        """What a finished step wrote to its table, if all of it is there and nothing else."""
+        rows = self._store.read(TABLE_OF[record.step], record[RUN])
+        if rows is None:
+            raise half_written(record.step, record[RUN])
+        counts = rows.groupBy("calibration_id").count().collect()
+        if list(map(tuple, counts)) != [(record.calibration_id, record.n_written)]:
+            raise half_written(record.step, record[RUN])
+        return rows
 
+    def pinned_calibration(self, run_id: str) -> Row:
+        if run_id not in self._begun():
+            raise self._no_calibration(f"with run id '{run_id}'")
+        if (record := self.finished("calibrate").get(run_id)) is None:
+            raise half_written("calibrate", run_id)
+        return record
 
-def changed_type(name: str, kind: str, stored: str) -> ConformalError:
-    return ConformalError(
-        f"Column '{name}' is {kind} now but {stored} in the stored intervals. Give it that type, "
-        "upstream or with `types` on the input; leave it out of `keep`; or choose a new output."
-    )
+    def calibration_for(self, run_id: str, is_given: bool) -> Row:
+        """The run's own calibration, or the last one that is not in its future."""
+        begun, horizon = self._begun(), run_ids.horizon(run_id)
+        if not (earlier := [run for run in begun if run_ids.sort_key(run) <= horizon]):
+            raise self._no_calibration(f"at or before run id '{run_id}'")
+        record = self.pinned_calibration(run_id if run_id in begun else newest(earlier))
+        chosen = record[RUN]
+        if is_given and run_ids.in_sequence(chosen, run_id):
+            return record
+        for other, made in self.calibrated_at.items():
+            is_placed = run_ids.in_sequence(other, chosen if other in earlier else run_id)
+            if made > self.calibrated_at[chosen] and not is_placed:
+                raise ConformalError(
+                    f"The calibration '{other}' was made after '{chosen}', but its id does not "
+                    f"tell whether it is meant for run '{run_id}'. Choose one with --calibration, "
+                    "and keep to dates or to one numbered name, such as v9 and v10."
+                )
+        return record
+
+    def _begun(self) -> set[str]:
+        return {*self.finished("calibrate"), *self._store.run_ids("thresholds")}
+
+    def _no_calibration(self, wanted: str) -> ConformalError:
+        begun = self._begun()
+        pin = f", or pin one with --calibration (the last is '{newest(begun)}')" if begun else ""
+        return ConformalError(
+            f"{self._store.name} has no calibration {wanted}. "
+            f"Run `conformal-spark calibrate` first{pin}."
+        )
+
+    def refuse_other_label(self, run_id: str, label: str) -> None:
+        for record in self._records:
+            if record[RUN] == run_id and folded(other := stored_spec(record).label) != folded(
+                label
+            ):
+                raise ConformalError(
+                    f"Run '{run_id}' in {self._store.name} is for the label '{other}', and a run "
+                    f"for '{label}' would replace it. Give each label an output of its own."
+                )
+
+    def interval_types(self, besides: str) -> dict[str, str]:
+        """The columns of the other runs' intervals, which all share one table."""
+        scored = self.finished("score")
+        known = [record.column_types for run, record in scored.items() if run != besides]
+        # A voided step has no record, but its rows stay.
+        for run in set(self._store.run_ids("intervals")) - {besides, *scored}:
+            if (rows := self._store.read("intervals", run)) is not None:
+                known.append(dict(rows.dtypes))
+        known.append(self._store.declared_types("intervals"))
+        return {
+            folded(name): kind for types in known for name, kind in types.items() if name != RUN
+        }
 
 
 def half_written(step: str, run_id: str) -> ConformalError:
     other = ", or pin another with --calibration" if step == "calibrate" else ""
     return ConformalError(
-        f"The {step} step of run '{run_id}' is half-written: it was interrupted or is finishing "
-        f"now. Run {step} again with that run id{other}."
+        f"The {step} step of run '{run_id}' is half-written: it was interrupted, is finishing "
+        f"now, or has lost or gained files. Run {step} again with that run id{other}."
     )

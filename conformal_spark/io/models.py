@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 from pyspark.sql import SparkSession
@@ -71,21 +72,49 @@ def load_model(
     if not hasattr(estimator, "predict") or hasattr(estimator, "classes_"):
         raise ConformalError(f"{path} holds a {type(estimator).__name__}. Give a fitted regressor.")
     fitted_on = tuple(map(str, getattr(estimator, "feature_names_in_", ())))
-    return replace(model, features=_features(reference, fitted_on, spec))
+    booster_names = _booster_names(estimator)
+    features = _features(reference, fitted_on, spec, booster_names)
+    # A stored calibration lists the features in the order that its thresholds were made with.
+    if booster_names and not (fitted_on or sha256):
+        features = _in_order(features, booster_names, path)
+    return replace(model, features=features, by_name=bool(fitted_on or booster_names))
 
 
 def _read(spark: SparkSession, path: str) -> bytes | None:
     return read_file(path, MAX_MODEL_BYTES, spark)
 
 
-def _features(reference: ModelRef, fitted_on: tuple[str, ...], spec: Spec) -> tuple[str, ...]:
-    path, named = reference.model, reference.features
-    if fitted_on and named and sorted(map(folded, named)) != sorted(map(folded, fitted_on)):
+def _booster_names(estimator: Any) -> tuple[str, ...]:
+    """The features of a booster, which records their names but reads them by position."""
+    for attribute in ("feature_name", "feature_name_", "feature_names", "feature_names_"):
+        names = getattr(estimator, attribute, None)
+        names = tuple(map(str, (names() if callable(names) else names) or ()))
+        # Fitted on an array, it numbers them.
+        if any(name not in (str(at), f"Column_{at}") for at, name in enumerate(names)):
+            return names
+    return ()
+
+
+def _in_order(features: tuple[str, ...], order: tuple[str, ...], path: str) -> tuple[str, ...]:
+    def plain(name: str) -> str:
+        return folded(name).replace(" ", "_")  # as LightGBM stores it
+
+    if sorted(map(plain, features)) != sorted(map(plain, order)):
         raise ConformalError(
-            f"The model {path} was fitted on {listed(fitted_on)}, not on {listed(named)}. "
+            f"The model {path} was fitted on {listed(order)}, not on {listed(features)}. "
             "Correct its `features`, or leave them out."
         )
-    features = fitted_on or named or spec.features
+    by_name = {plain(name): name for name in features}
+    return tuple(by_name[plain(name)] for name in order)
+
+
+def _features(
+    reference: ModelRef, fitted_on: tuple[str, ...], spec: Spec, booster_names: tuple[str, ...]
+) -> tuple[str, ...]:
+    path, named = reference.model, reference.features
+    if fitted_on and named:
+        _in_order(named, fitted_on, path)
+    features = fitted_on or named or spec.features or booster_names
     if not features:
         raise ConformalError(f"The model {path} does not name its features. List its `features`.")
     if folded(spec.label) in map(folded, features):

@@ -27,6 +27,8 @@ _DEFAULTS = {
     "spark.sql.codegen.maxFields": "400",
     # Otherwise a CSV row with too many fields passes whenever a query reads only some columns.
     "spark.sql.csv.parser.columnPruning.enabled": "false",
+    # Otherwise Spark 4 knows only a handful of encodings, and windows-1252 is not among them.
+    "spark.sql.legacy.javaCharsets": "true",
 }
 
 

@@ -1,106 +1,103 @@
-"""Open an input: a path or a table, its types, and its filter."""
+"""Read an input: open it, type it, and filter it."""
 
 import uuid
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import AnalysisException, ParseException, PySparkException
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.errors import AnalysisException, ParseException
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
 from conformal_spark.core import columns
-from conformal_spark.core.frames import sql_name
+from conformal_spark.core.frames import one_row, sql_name
 from conformal_spark.errors import ConformalError, first_line
-from conformal_spark.io.csv import read_csv
-from conformal_spark.io.spark_errors import explained
-from conformal_spark.io.text_values import converted, infer_kinds
+from conformal_spark.io.needs import Needs
+from conformal_spark.io.opening import PLAIN_FORMATS, Opened, open_source
+from conformal_spark.io.text_types import kinds_to_carry, kinds_to_compute_with, named
+from conformal_spark.io.text_values import converted
 from conformal_spark.settings import Source
-from conformal_spark.spec import mentions
+from conformal_spark.spec import folded, mentions
 
-
-@dataclass(frozen=True)
-class Needs:
-    """How a step uses an input's columns. CSV has no types, so this decides them."""
-
-    numbers: Sequence[str] = ()
-    keys: Sequence[str] = ()
-    values: Sequence[str] = ()  # features and searched columns: of any type
-    expressions: Sequence[str] = ()
-    kinds: Mapping[str, str] = field(default_factory=dict)  # of keys that must match stored ones
-    feature_kinds: Mapping[str, str] = field(default_factory=dict)  # as the calibration saw them
-
-    @property
-    def required(self) -> list[str]:
-        return [*self.numbers, *self.keys, *self.values]
+# What a column without any value is read as: from Arrow's null type, pandas' NaN, and JSON.
+_PLACEHOLDERS = {"parquet": ("void", "int", "double"), "orc": ("double",), "json": ("string",)}
+_HEAD_ROWS = 100
 
 
 def read_source(spark: SparkSession, source: Source, run_id: str, needs: Needs) -> DataFrame:
-    frame = _open(spark, source, needs)
-    kinds = _csv_kinds(frame, source, needs) if source.file_format == "csv" else {}
-    kinds |= {columns.field(frame, name).name: kind for name, kind in source.types.items()}
-    if kinds:
-        frame = frame.select(*(_typed(f, kinds.get(f.name), source) for f in frame.schema))
-    return _filtered(frame, source.where, run_id) if source.where else frame
+    expected = _expected_types(source, needs)
+    kinds = {name: columns.kind_of(kind) for name, kind in expected.items()}
+    frame = typed(open_source(spark, source, needs.required, kinds), source, needs)
+    if source.where:
+        frame = select_from(frame, f"WHERE (\n{source.where}\n)", {"run_id": run_id})
+    if source.file_format in PLAIN_FORMATS:
+        frame = _settle_empty_columns(frame, source, needs, expected)
+    return frame
 
 
-def _open(spark: SparkSession, source: Source, needs: Needs) -> DataFrame:
-    try:
-        if source.table:
-            return spark.read.options(**source.options).table(source.table)
-        if source.file_format == "csv":
-            return read_csv(spark, source, needs.required)
-        strict = {"mode": "FAILFAST"} if source.file_format == "json" else {}
-        reader = spark.read.format(source.file_format or "").options(**strict | source.options)
-        return reader.load(source.name)
-    except (PySparkException, Py4JJavaError) as error:
-        cause = first_line(Exception(getattr(error, "java_exception", error)))
-        what = (
-            "table's name"
-            if source.table
-            else f"path, and that it holds {source.file_format} files"
-        )
-        raise explained(error) or ConformalError(
-            f"Cannot read {source.name}: {cause}. Check the {what}."
-        ) from None
+def typed(opened: Opened, source: Source, needs: Needs) -> DataFrame:
+    frame = opened.frame
+    kinds = kinds_to_compute_with(opened, source, needs)
+    carried = kinds_to_carry(opened, source, needs, kinds)
+    values = {name: converted(frame, name, kind, source) for name, kind in kinds.items()}
+    for given, declared in source.types.items():
+        name = columns.field(frame, given).name
+        values[name] = converted(frame, name, declared, source, is_declared=True)
+    for name, kind in carried.items():
+        values[columns.AS_WRITTEN + name] = converted(frame, name, kind, source)
+    return frame.withColumns(values) if values else frame
 
 
-def _csv_kinds(frame: DataFrame, source: Source, needs: Needs) -> dict[str, str]:
-    """Columns that the job only carries along stay text, exactly as written."""
-
-    def named(names: Sequence[str]) -> set[str]:
-        return {columns.field(frame, n).name for n in names if columns.has_column(frame, n)}
-
-    kinds = dict.fromkeys(named(needs.numbers), "double")
-    keys = named(needs.keys)
-    # One file may hold `07` or `7.5` where another does not. A model must not notice.
-    features = {n: kind for f, kind in needs.feature_kinds.items() for n in named([f]) - keys}
-    kinds |= {name: kind for name, kind in features.items() if kind in ("string", "double")}
-    for name, kind in (dict(needs.kinds) | source.types).items():
-        kinds |= dict.fromkeys(named([name]), kind)
-    sql = " ".join([*needs.expressions, source.where or ""])
-    values = named([*needs.values, *(name for name in frame.columns if mentions(sql, name))])
-    inferred = infer_kinds(frame, (values | keys) - set(kinds), keys - values, source)
-    for name, kind in inferred.items():
-        kinds[name] = "double" if (kind, features.get(name)) == ("string", "bigint") else kind
-    return kinds
-
-
-def _typed(column: T.StructField, kind: str | None, source: Source) -> Column:
-    if kind is None:
-        return F.col(sql_name(column.name))
-    if kind == "double" and isinstance(column.dataType, T.NumericType):
-        return F.col(sql_name(column.name)).cast(kind).alias(column.name)
-    return converted(column.name, kind, source).alias(column.name)
-
-
-def _filtered(frame: DataFrame, where: str, run_id: str) -> DataFrame:
+def select_from(
+    frame: DataFrame, clause: str, arguments: Mapping[str, str], added: str = ""
+) -> DataFrame:
+    """Users' conditions as SQL, with the run ids as bound parameters."""
     spark, view = frame.sparkSession, f"conformal_input_{uuid.uuid4().hex}"
     frame.createTempView(view)
     try:
-        return spark.sql(f"SELECT * FROM {view} WHERE (\n{where}\n)", args={"run_id": run_id})
+        # Without an alias of its own, Spark would take `WHERE (flag)` for one.
+        return spark.sql(f"SELECT *{added} FROM {view} AS input {clause}", args=dict(arguments))
     except (AnalysisException, ParseException) as error:
         raise ConformalError(f"where: {first_line(error)}. Correct the SQL condition.") from None
     finally:
         spark.catalog.dropTempView(view)
+
+
+def _expected_types(source: Source, needs: Needs) -> dict[str, str]:
+    numbers = dict.fromkeys(needs.numbers, "double")
+    weakest_first = (needs.stored or {}, numbers, needs.settled, source.types)
+    return {folded(name): kind for one in weakest_first for name, kind in one.items()}
+
+
+def _settle_empty_columns(
+    frame: DataFrame, source: Source, needs: Needs, expected: Mapping[str, str]
+) -> DataFrame:
+    """A file cannot tell the type of a column without values.
+
+    Such a column takes the type that is expected of it. If there is none and it is only carried,
+    it becomes void, and so stays out of the intervals until it has a value and a type.
+    """
+    sql = " ".join(needs.derive.values())
+    used = named(frame, [*needs.required, *source.types, *needs.derived_keys])
+    retyped, untyped = {}, []
+    for name, kind in frame.dtypes:
+        wanted = expected.get(folded(name))
+        if wanted and not columns.is_compatible(kind, wanted):
+            if columns.AS_WRITTEN + name not in frame.columns and source.file_format != "csv":
+                retyped[name] = wanted
+        elif (
+            needs.stored is not None
+            and not (wanted or name in used or mentions(sql, name))
+            and not name.startswith(columns.AS_WRITTEN)
+            and kind in _PLACEHOLDERS.get(source.file_format or "", ())
+        ):
+            untyped.append(name)
+    empty = _without_values(frame.limit(_HEAD_ROWS), [*retyped, *untyped])
+    empty = _without_values(frame, empty)
+    nulls = {name: F.lit(None).cast(retyped.get(name, "void")) for name in empty}
+    return frame.withColumns(nulls) if nulls else frame
+
+
+def _without_values(frame: DataFrame, names: list[str]) -> list[str]:
+    if not names:
+        return []
+    counts = one_row(frame, *(f"count({sql_name(name)})" for name in names))
+    return [name for name, count in zip(names, counts, strict=True) if not count]

@@ -1,44 +1,70 @@
-"""Spark failures that are the input's fault, in the user's terms."""
+"""Spark failures that are the input's fault, in the user's terms and without its values."""
 
 import re
 
-from conformal_spark.errors import ConformalError, first_line
+from conformal_spark.errors import ConformalError
 
+# Each pattern's groups may appear in its message, so they match names, never values.
 _KNOWN = (
     (
-        r"(?:MALFORMED_CSV_RECORD\] )?Malformed CSV record: .*",
-        "Every row needs as many fields as the header. Remove titles, notes and totals, put "
-        "values that contain the separator (decimal commas too) in quotes, "
-        "and end all lines alike.",
+        r"(?s)(?:CSV header does not conform|Number of column in CSV header).*?CSV file: (\S+)",
+        "{0} has another header. Give all files the same header, on their first line, without "
+        "repeated names.",
+    ),
+    (r"Malformed records are detected", "a line is malformed. Each must be one whole record."),
+    (
+        r"INCONSISTENT_BEHAVIOR_CROSS_VERSION|INVALID_DATETIME_PATTERN",
+        "Spark does not accept a date or its pattern. Check `dateFormat` and `timestampFormat` "
+        "under `options`, and dates before 1900.",
     ),
     (
-        r"(?:CSV header does not conform|Number of column in CSV header).*",
-        "Give all files the same header, on their first line, without repeated names.",
-    ),
-    (r"Malformed records are detected.*", "Each line must be one whole record."),
-    (
-        r"\[(?:CAST_INVALID_INPUT|CANNOT_PARSE_TIMESTAMP|DIVIDE_BY_ZERO|ARITHMETIC_OVERFLOW"
-        r"|CAST_OVERFLOW|INVALID_ARRAY_INDEX|INCONSISTENT_BEHAVIOR_CROSS_VERSION"
-        r"|INVALID_DATETIME_PATTERN)\w*[\].].*",
-        "Check `where`, `derive`, the input's `options` and the run id.",
+        r"(No FileSystem for scheme.*|Class org\.apache\.hadoop\.fs\.\S+ not found)",
+        "{0}. Check the path, or add that file system's connector to Spark's jars.",
     ),
     (
-        r"No FileSystem for scheme.*|Class org\.apache\.hadoop\.fs\.\S+ not found",
-        "Check the path, or add that file system's connector to Spark's jars.",
+        r"(\S+) is not a Parquet file",
+        "{0} is not a Parquet file. Repair it, or set the input's `format`.",
     ),
-    (r"\S+ is not a Parquet file", "Repair the file, or set the input's `format`."),
     (
-        r"Parquet column cannot be converted.*|\[FAILED_READ_FILE.PARQUET_COLUMN_DATA_TYPE.*",
-        "Give the column one type in all of the input's files.",
+        r"Illegal Parquet type: INT64 \(TIMESTAMP\(NANOS",
+        "it has timestamps in nanoseconds, which Spark cannot read. Write microseconds (pandas: "
+        "`to_parquet(..., coerce_timestamps='us', allow_truncated_timestamps=True)`), or read "
+        "them as integers with `spark: {{spark.sql.legacy.parquet.nanosAsLong: true}}`.",
     ),
+    (
+        r"INVALID_PARAMETER_VALUE.CHARSET|Unsupported(?:Encoding|Charset)Exception",
+        "Spark does not know its `encoding`. Correct the name; in a session that you started, "
+        "also set spark.sql.legacy.javaCharsets=true.",
+    ),
+    (
+        r"(?s)CANNOT_MERGE_SCHEMAS|Failed merging schema",
+        "its files give one column different types. Write them with one type for each column.",
+    ),
+    (
+        r"(Parquet column cannot be converted.*|\[FAILED_READ_FILE.PARQUET_COLUMN_DATA_TYPE.*)",
+        "{0}. Give the column one type in all of the input's files.",
+    ),
+)
+_BAD_VALUE = re.compile(
+    r"\[((?:CAST_|CANNOT_PARSE|\w+_BY_ZERO|\w*OVERFLOW|INVALID_ARRAY_INDEX|INVALID_INDEX"
+    r"|NUMERIC_VALUE_OUT|DATETIME_FIELD|INVALID_PARAMETER_VALUE|INVALID_FORMAT|USER_RAISED"
+    r"|INCONSISTENT_BEHAVIOR|INVALID_DATETIME)[\w.]*)\]|(ArithmeticException)"
 )
 
 
-def explained(error: BaseException) -> ConformalError | None:
+def _text(error: BaseException) -> str:
     # PySpark 4 keeps the causes out of the message.
-    text = f"{error}\n{getattr(error, '_stackTrace', '')}"
-    for pattern, remedy in _KNOWN:
-        if found := re.search(pattern, text):
-            cause = first_line(Exception(found.group().removeprefix("MALFORMED_CSV_RECORD] ")))
-            return ConformalError(f"Cannot read the input: {cause}. {remedy}")
+    return f"{error}\n{getattr(error, '_stackTrace', '')}"
+
+
+def explained(error: BaseException) -> ConformalError | None:
+    for pattern, message in _KNOWN:
+        if found := re.search(pattern, _text(error)):
+            return ConformalError(f"Cannot read the input: {message.format(*found.groups())}")
     return None
+
+
+def bad_value(error: BaseException) -> str | None:
+    """Spark's name for the error, if some SQL expression failed on a value."""
+    found = _BAD_VALUE.search(_text(error))
+    return found and (found.group(1) or found.group(2))

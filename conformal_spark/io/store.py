@@ -38,6 +38,7 @@ class Draft(ABC):
 class Store(ABC):
     def __init__(self, spark: SparkSession, name: str) -> None:
         self.spark, self.name = spark, name
+        self._writer = uuid.uuid4().hex
 
     @abstractmethod
     def read(self, table: str, run_id: str | None = None) -> DataFrame | None:
@@ -53,8 +54,12 @@ class Store(ABC):
     def locations(self) -> list[str]:
         """The folders that writing may change."""
 
+    def declared_types(self, table: str) -> dict[str, str]:
+        """The column types that hold for a table even when all of its runs are replaced."""
+        return {}
+
     def abandon(self) -> None:  # noqa: B027
-        """Tidy up after a command that published nothing."""
+        """Leave no trace of a command that published nothing."""
 
     def refuse_overlap(self, source: Source, rows: DataFrame | None) -> None:
         if source.path:
@@ -87,21 +92,24 @@ class FolderDraft(Draft):
 
     rows: DataFrame
     attempt: HadoopPath
-    family: str
+    family: str  # starts the name of every draft of this target
+    writer: str  # is in the name of every draft of this command
     target: HadoopPath
 
     @classmethod
-    def write(cls, rows: DataFrame, work: HadoopPath, target: HadoopPath) -> "FolderDraft":
+    def write(
+        cls, rows: DataFrame, work: HadoopPath, target: HadoopPath, writer: str
+    ) -> "FolderDraft":
         # Executors of a killed attempt may still be writing, so no two attempts share a folder.
         family = hashlib.sha256(str(target).encode()).hexdigest()[:16]
-        attempt = work / f"{family}-{uuid.uuid4().hex}"
+        attempt = work / f"{family}-{writer}-{uuid.uuid4().hex}"
         try:
             rows.write.options(**_WRITE_OPTIONS).parquet(str(attempt / "new"))
         except Exception:
             attempt.delete()
             raise
         written = rows.sparkSession.read.schema(rows.schema).parquet(str(attempt / "new"))
-        return cls(written, attempt, family, target)
+        return cls(written, attempt, family, writer, target)
 
     def publish(self) -> None:
         old = self.attempt / "old"
@@ -113,8 +121,9 @@ class FolderDraft(Draft):
             if old.exists():
                 old.move_to(self.target)
             raise
+        self.attempt.delete()
         for name in self.attempt.parent.names():
-            if name.startswith(self.family):
+            if name.startswith(self.family) and self.writer not in name:
                 (self.attempt.parent / name).delete()
 
     def discard(self) -> None:

@@ -2,7 +2,9 @@
 
 from pyspark.sql import types as T
 
-FORMAT_VERSION = 1
+from conformal_spark.errors import ConformalError
+
+FORMAT_VERSION = 2
 RUN = "conformal_run"
 
 _TEXT, _COUNT, _REAL, _FLAG = T.StringType(), T.LongType(), T.DoubleType(), T.BooleanType()
@@ -75,13 +77,19 @@ SCHEMAS = {
         ("n_invalid", _COUNT, "Rows with unusable values"),
         ("n_written", _COUNT, "Rows written to the step's table"),
         ("column_types", _MAP, "For score: of intervals. For calibrate: of the features"),
-        ("gate_failed", _FLAG, "For evaluate: whether the coverage gate failed"),
+        ("gate_failed", _FLAG, "For score and evaluate: whether the gate failed"),
         ("versions", _MAP, "Software versions"),
         ("started_at", T.TimestampType(), "When the step began"),
         ("finished_at", T.TimestampType(), "When the step's output was complete"),
+        ("derive_types", _MAP, "For calibrate: the types of the columns that derive reads"),
+        ("time_zone", _TEXT, "For calibrate: the session's zone, if the intervals depend on it"),
+        ("input", _TEXT, "Where the step's rows were read and how they were filtered, as JSON"),
+        ("gate", _TEXT, "For score and evaluate: passed, failed or inconclusive"),
+        ("n_discoveries", _COUNT, "For evaluate: rows written to discoveries"),
     ),
 }
 TABLES = ("thresholds", "intervals", "coverage", "discoveries", "runs")
+TABLE_OF = {"calibrate": "thresholds", "score": "intervals", "evaluate": "coverage"}
 _COMMENTS = {
     RUN: "The run id",
     "step": "calibrate, score or evaluate",
@@ -91,6 +99,14 @@ _COMMENTS = {
     "interval_status": "ok, pooled, empty, small_group, unseen_group or invalid_input",
     "model_": "Output of the model in this role",
 }
+
+
+def refuse_later_format(name: str, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise ConformalError(
+            f"{name} has format_version {version}, and this release reads up to "
+            f"{FORMAT_VERSION}. Upgrade conformal-spark, or choose another output."
+        )
 
 
 def partition_columns(table: str) -> tuple[str, ...]:

@@ -1,15 +1,20 @@
 """Turn text into typed values strictly: a value converts, is plainly missing, or stops the job."""
 
-from collections.abc import Callable, Collection, Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
+from typing import NamedTuple, get_args
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from conformal_spark.core import columns
 from conformal_spark.core.frames import fail, sql_name, sql_text
 from conformal_spark.errors import ConformalError
-from conformal_spark.settings import Source
+from conformal_spark.io.lines import mark
+from conformal_spark.settings import ColumnType, Source
 
+KINDS = get_args(ColumnType)
+# A double, in a column that has held whole numbers. None of those may lose a digit.
+NUMBER = "number"
 _HEAD_ROWS = 100
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "\\n")
 _TIME = r"[ T]\d\d:\d\d(:\d\d(\.\d+)?)?"
@@ -20,7 +25,8 @@ _ODD_DATE = (
     rf"|(\w+, )?{_MONTH} \d{{1,2}}\w{{0,2}},? \d{{4}})([ T].*)?"
 )
 _FORMS = {
-    "bigint": r"0|-?[1-9]\d{0,17}",
+    "bigint": r"0|-?[1-9]\d{0,14}",
+    "long": r"-?[1-9]\d{15,17}",
     "code": r"0\d+|\d{19,}",
     "double": r"[-+]?((\d+POINT?\d*|POINT\d+)(e[-+]?\d+)?|inf|infinity)",
     "boolean": "true|false",
@@ -32,6 +38,10 @@ _FORMS = {
 _REMEDIES = {
     "double": "For decimal commas set `decimal: ','` on the input; save numbers without units or "
     "thousands separators, and keep the header to one line.",
+    "bigint": "Correct the value, or give the column its true type under `types` (with `bigint`, "
+    "leading zeros are dropped). If that type is new, calibrate again into a new output.",
+    NUMBER: "For decimal commas set `decimal: ','` on the input; save numbers without units or "
+    "thousands separators; for integers of over 15 digits, set `bigint` under `types`.",
     "date": "Set its spelling on the input, such as `options: {dateFormat: dd/MM/yyyy}`.",
 }
 
@@ -45,50 +55,55 @@ def _has_form(text: str, form: str, source: Source) -> str:
     return f"trim({text}) RLIKE {sql_text(f'(?i)^({pattern})$')}"
 
 
-def _parsed(text: str, kind: str, source: Source) -> str:
+def _parsed(text: str, kind: str, source: Source, is_declared: bool = False) -> str:
     """SQL for the value, null if the text is not of this kind."""
-    if kind == "double":
+    if kind in ("double", NUMBER):
         # Swapping both marks makes `1.234` fail, not shrink, in a file with decimal commas.
         swapped = text if source.decimal == "." else f"translate({text}, ',.', '.,')"
-        return f"try_cast({swapped} AS double)"
-    standard = f"if({_has_form(text, kind, source)}, try_cast(trim({text}) AS {kind}), NULL)"
-    options = {name.lower(): value for name, value in source.options.items()}
-    if spelling := options.get(f"{kind}format"):
-        return f"coalesce({kind}(try_to_timestamp({text}, {sql_text(spelling)})), {standard})"
+        # Java would take `5d` and `5F` for 5.
+        suffixed = f"right({text}, 1) IN ('d', 'D', 'f', 'F') AND {text} NOT ILIKE '%inf'"
+        value = f"if({suffixed}, NULL, try_cast({swapped} AS double))"
+        too_long = f"length({text}) > 15 AND {text} RLIKE '^-?[0-9]+$'"
+        return value if kind == "double" else f"if({too_long}, NULL, {value})"
+    if kind == "bigint":
+        digits = r"[-+]?\d+" if is_declared else r"0|-?[1-9]\d*"
+        # pandas writes 7.0 for 7 in a column with gaps.
+        pattern = sql_text(f"^({digits})([{source.decimal}]0+)?$")
+        return f"try_cast(regexp_extract(trim({text}), {pattern}) AS bigint)"
+    form = kind.removesuffix("_ntz")
+    standard = f"if({_has_form(text, form, source)}, try_cast(trim({text}) AS {kind}), NULL)"
+    if spelling := source.option(f"{form}Format"):
+        spelled = f"cast(try_to_timestamp({text}, {sql_text(spelling)}) AS {kind})"
+        return f"coalesce({spelled}, {standard})"
     return standard
 
 
-def converted(name: str, kind: str, source: Source) -> Column:
-    text = f"cast({sql_name(name)} AS string)"
+def converted(
+    frame: DataFrame, name: str, kind: str, source: Source, is_declared: bool = False
+) -> Column:
+    """A column as one of KINDS, or as NUMBER."""
+    text, actual = f"cast({sql_name(name)} AS string)", columns.value_kind(frame, name)
     if kind == "string":
         return F.expr(text)
     remedy = _REMEDIES.get(kind, "Correct the value, or the column's entry under `types`.")
-    complaint = fail(
-        f"{source.name}: column '{name}' must be {kind}, but has the value '",
-        F.expr(f"left({text}, 60)"),
-        f"'. {remedy}",
-    )
+    problem = f": column '{name}' has a value that is not a {kind}. {remedy}"
+    if actual in ("bigint", "double") and kind == "double":
+        return F.col(sql_name(name)).cast(kind)
+    if actual in ("bigint", "double") and kind == "bigint":
+        return columns.exactly(frame, name, kind, source.name + problem)
+    complaint = fail(source.name, mark(name, F.expr(text)), problem)
     refusal = F.when(~F.expr(_is_missing(text)), complaint)
-    return F.coalesce(F.expr(_parsed(text, kind, source)), refusal)
+    return F.coalesce(F.expr(_parsed(text, kind, source, is_declared)), refusal)
 
 
-def infer_kinds(
-    frame: DataFrame, names: Collection[str], codes: Collection[str], source: Source
-) -> dict[str, str]:
-    """Each column's type, from all of its values. Columns in `codes` never become numbers."""
+def forms_of(
+    frame: DataFrame, names: Sequence[str], codes: Collection[str], source: Source
+) -> dict[str, set[str]]:
+    """The forms of all of each column's values."""
     # One plain word settles a code column, which can spare a pass over the file.
     early = _forms(frame.limit(_HEAD_ROWS), [n for n in names if n in codes], codes, source)
     forms = {name: found for name, found in early.items() if "text" in found}
-    forms |= _forms(frame, [name for name in names if name not in forms], codes, source)
-
-    def example(name: str, form: str) -> str:
-        texts = frame.selectExpr(f"{sql_name(name)} AS text")
-        return texts.where(f"{_form_of_text(source)} = '{form}'").take(1)[0].text
-
-    return {
-        name: _kind(name, forms[name], partial(example, name), name in codes, source)
-        for name in names
-    }
+    return forms | _forms(frame, [name for name in names if name not in forms], codes, source)
 
 
 def _form_of_text(source: Source) -> str:
@@ -119,28 +134,43 @@ def _forms(
     return {name: {r.form for r in found if r.at == at and r.form} for at, name in enumerate(names)}
 
 
-def _kind(
-    name: str, forms: set[str], example: Callable[[str], str], is_code: bool, source: Source
-) -> str:
-    def ambiguous(form: str, problem: str, remedy: str) -> ConformalError:
-        return ConformalError(
-            f"{source.name}: column '{name}' has {problem}, such as '{example(form)[:60]}'. "
-            f"{remedy} To read it as text, set `types: {{{name}: string}}`."
+class Guess(NamedTuple):
+    """A column's kind. `doubt` is a form that contradicts it, the problem, and the remedy."""
+
+    kind: str
+    doubt: tuple[str, str, str] | None = None
+
+    def refuse_doubt(self, frame: DataFrame, name: str, source: Source) -> None:
+        if self.doubt is None:
+            return
+        form, problem, remedy = self.doubt
+        texts = frame.selectExpr(f"{sql_name(name)} AS text")
+        doubtful = texts.where(f"{_form_of_text(source)} = '{form}'")
+        place = "".join(row[0] for row in doubtful.select(mark(name, F.col("text"))).take(1))
+        raise ConformalError(
+            f"{source.name}{place}: column '{name}' has {problem}. {remedy} "
+            f"To read it as text, set `types: {{{name}: string}}`."
         )
 
+
+def kind_of_forms(forms: set[str], is_code: bool) -> Guess:
+    """A code never becomes a number."""
     if "odd_date" in forms and "text" not in forms:
-        raise ambiguous("odd_date", "dates that are not spelled yyyy-MM-dd", _REMEDIES["date"])
+        problem = "dates that are not spelled yyyy-MM-dd"
+        return Guess("date", ("odd_date", problem, _REMEDIES["date"]))
     if forms in ({"date"}, {"boolean"}):
-        return forms.pop()
+        return Guess(min(forms))
     if forms in ({"timestamp"}, {"timestamp", "date"}):
-        return "timestamp"
+        return Guess("timestamp")
     if is_code or "code" in forms:
-        return "string"
+        return Guess("string")
     if "odd_number" in forms and "text" not in forms:
-        raise ambiguous("odd_number", "numbers in another spelling", _REMEDIES["double"])
-    if typed := forms & {"bigint", "double", "date", "timestamp"}:
-        if not forms <= {"bigint", "double"}:
-            odd = "text" if "text" in forms else min(forms)
-            raise ambiguous(odd, "values of mixed types", "Correct them, or leave them empty.")
-        return "double" if "double" in typed else "bigint"
-    return "string"
+        return Guess("double", ("odd_number", "numbers in another spelling", _REMEDIES["double"]))
+    numbers = {"bigint", "long", "double"}
+    if not forms & {*numbers, "date", "timestamp"}:
+        return Guess("string")
+    kind = "double" if "double" in forms else "bigint"
+    if forms <= numbers:
+        return Guess(kind)
+    odd = "text" if "text" in forms else min(forms - numbers)
+    return Guess(kind, (odd, "values of mixed types", "Correct them, or leave them empty."))

@@ -3,11 +3,14 @@
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
 from conformal_spark.core.frames import one_row
+from conformal_spark.core.gate import Outcome
 from conformal_spark.spec import MAX_ALPHAS, OVERALL
+from conformal_spark.stats.evidence import clopper_pearson
 
 MOST_SEGMENTS = 12
 MOST_SUSPECT_FIRST = (
@@ -17,6 +20,16 @@ MOST_SUSPECT_FIRST = (
     "coverage",
     "segment",
 )
+
+
+def as_shown(row: Row) -> Row:
+    """A row of `coverage` with `n_bounded`, and with its coverage over those rows alone."""
+    n = row.n - row.n_unbounded
+    covered = max(row.n_covered - row.n_unbounded, 0)
+    [low], [high] = clopper_pearson(np.array([covered]), np.array([n]))
+    shares = (covered / n, float(low), float(high)) if n else (None, None, None)
+    shown = dict(zip(("coverage", "coverage_low", "coverage_high"), shares, strict=True))
+    return Row(**row.asDict() | shown | {"n_bounded": n})
 
 
 @dataclass(frozen=True)
@@ -31,7 +44,7 @@ class Highlights:
     @classmethod
     def of(cls, coverage: DataFrame) -> Self:
         order = map(F.expr, (f"grouping != '{OVERALL}'", *MOST_SUSPECT_FIRST))
-        first = coverage.orderBy(*order).take(2 * MAX_ALPHAS + MOST_SEGMENTS)
+        first = list(map(as_shown, coverage.orderBy(*order).take(2 * MAX_ALPHAS + MOST_SEGMENTS)))
         overall = sorted((r for r in first if r.grouping == OVERALL), key=lambda row: -row.alpha)
         counts = one_row(
             coverage,
@@ -41,6 +54,20 @@ class Highlights:
             "count_if(verdict = 'too_few')",
         )
         return cls(overall, first[len(overall) :], *counts)
+
+    @property
+    def doubts(self) -> list[str]:
+        """Why these figures do not show that the promise holds."""
+        if self.under_guaranteed:
+            return ["Coverage is under its target."]
+        if not any(row.n_bounded for row in self.overall):
+            return ["No row has both a label and a bounded interval."]
+        is_judged = all(row.verdict == "ok" for row in self.overall)
+        return [] if is_judged else ["Too few rows have a label and a bounded interval to tell."]
+
+    def stored_outcome(self, record: Row) -> str:
+        """The gate of the step that wrote this table. Format 1 says only whether it failed."""
+        return record.gate or Outcome(["failed"] * record.gate_failed, self.doubts).name
 
     def worst(self, alpha: float) -> Row | None:
         return next((row for row in self.segments if row.is_worst and row.alpha == alpha), None)

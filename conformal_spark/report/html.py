@@ -9,8 +9,9 @@ import jinja2
 from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
+from conformal_spark import run_ids
 from conformal_spark.report import wording
-from conformal_spark.report.highlights import MOST_SUSPECT_FIRST, Highlights
+from conformal_spark.report.highlights import MOST_SUSPECT_FIRST, Highlights, as_shown
 from conformal_spark.report.weak_groups import WeakGroups
 from conformal_spark.spec import OVERALL, Spec, grouping_name
 
@@ -58,7 +59,9 @@ def _panels(coverage: DataFrame, spec: Spec) -> list[Panel]:
     place = F.expr(f"row_number() OVER (PARTITION BY grouping, alpha ORDER BY {order})")
     totals = {(r[0], r[1]): r[2] for r in coverage.groupBy("grouping", "alpha").count().collect()}
     positions = {grouping_name(grouping): index for index, grouping in enumerate(spec.reported)}
-    shown = coverage.withColumn("place", place).where(f"place <= {most}").collect()
+    shown = list(
+        map(as_shown, coverage.withColumn("place", place).where(f"place <= {most}").collect())
+    )
     shown.sort(key=lambda row: (-row.alpha, positions.get(row.grouping, 0), row.place))
     panels = []
     for alpha, at_level in groupby(shown, lambda row: row.alpha):
@@ -67,7 +70,8 @@ def _panels(coverage: DataFrame, spec: Spec) -> list[Panel]:
         lows = (row.coverage_low for row in rows if row.verdict != "too_few")
         scale = Scale.around(alpha, lows)
         widest = max(row.mean_width or 0 for row in rows) or 1
-        missed = [max(r.n_below, r.n_above) / r.n for r in rows if r.n and r.verdict != "too_few"]
+        judged = (row for row in rows if row.verdict != "too_few")
+        missed = [max(row.n_below, row.n_above) / row.n_bounded for row in judged if row.n_bounded]
         for grouping, members in groupby(rows, lambda row: row.grouping):
             panels.append(
                 Panel(list(members), totals[grouping, alpha], scale, widest, max([alpha, *missed]))
@@ -85,7 +89,8 @@ def render_report(
     discoveries: DataFrame | None,
 ) -> str:
     trend = history.where((F.col("grouping") == OVERALL) | F.col("is_worst"))
-    points = trend.where((F.col("alpha") == spec.alphas[0]) & (F.col("n") > 0)).collect()
+    judged = trend.where((F.col("alpha") == spec.alphas[0]) & F.expr("n > n_unbounded"))
+    points = sorted(map(as_shown, judged.collect()), key=lambda p: run_ids.order(p.conformal_run))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("conformal_spark.report"),
         autoescape=True,
@@ -95,7 +100,7 @@ def render_report(
     )
     for name in ("percent", "target", "amount", "chance", "short", "segment_name", "promise"):
         environment.filters[name] = getattr(wording, name)
-    environment.filters["gate_outcome"] = wording.gate_outcome
+    environment.filters["gate_word"] = wording.gate_word
     environment.filters["whole"] = "{:,}".format
     return environment.get_template("report.html").render(
         spec=spec,
@@ -106,6 +111,6 @@ def render_report(
         discoveries=discoveries.orderBy("p_value").collect() if discoveries else [],
         discovery_advice=wording.DISCOVERY_ADVICE,
         points=points,
-        runs=sorted({point.conformal_run for point in points}),
+        runs=list(dict.fromkeys(point.conformal_run for point in points)),
         trend_scale=Scale.around(spec.alphas[0], (point.coverage for point in points)),
     )

@@ -12,6 +12,7 @@ from rich.text import Text
 from conformal_spark.core.calibration import Calibration
 from conformal_spark.core.diagnostics import POOR_SCALE_RATIO
 from conformal_spark.core.fitting import row_counts
+from conformal_spark.core.gate import Outcome
 from conformal_spark.errors import printable
 from conformal_spark.report.highlights import MOST_SEGMENTS, Highlights
 from conformal_spark.report.weak_groups import WeakGroups
@@ -19,12 +20,14 @@ from conformal_spark.report.wording import (
     DISCOVERY_ADVICE,
     amount,
     chance,
-    gate_outcome,
+    gate_word,
+    levels,
     percent,
     promise,
     segment_name,
     target,
 )
+from conformal_spark.spec import Spec
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -92,12 +95,36 @@ def _weak_group_lines(weak: WeakGroups) -> list[str]:
     return lines + ([_table(headings, rows)] if rows else [])
 
 
-def scoring_summary(statuses: Mapping[str, int], run_id: str, calibration_run: str) -> str:
+def scoring_summary(
+    statuses: Mapping[str, int],
+    run_id: str,
+    spec: Spec,
+    calibration_run: str,
+    age_days: float,
+    outcome: Outcome,
+) -> str:
     unbounded = statuses.get("small_group", 0) + statuses.get("unseen_group", 0)
     counts = ", ".join(f"{count:,} {status}" for status, count in sorted(statuses.items()))
+    lines = [
+        f"Scored run {run_id} at {levels(spec)} with the calibration of run {calibration_run} "
+        f"({age_days:,.1f} days old): {sum(statuses.values()):,} rows ({counts}); "
+        f"{unbounded:,} unbounded."
+    ]
+    if outcome.name != "passed":
+        lines += [f"Gate {gate_word(outcome.name)}:", *_reasons(outcome)]
+    return "\n".join(lines)
+
+
+def _reasons(outcome: Outcome) -> list[str]:
+    return [f"  {reason}" for reason in outcome.failures or outcome.doubts]
+
+
+def kept_audit_summary(run_id: str, now: Row, before: Row, was: str) -> str:
     return (
-        f"Scored run {run_id} with the calibration of run {calibration_run}: "
-        f"{sum(statuses.values()):,} rows ({counts}); {unbounded:,} unbounded."
+        f"Evaluating run {run_id} again is inconclusive: {now.n_bounded:,} rows have a label and a "
+        f"bounded interval. Check the labels and their keys. The earlier audit of "
+        f"{before.n_bounded:,} rows stays: coverage {percent(before.coverage)}, "
+        f"gate {gate_word(was)}."
     )
 
 
@@ -112,7 +139,7 @@ def coverage_summary(
     discoveries: Sequence[Row] | None,
     run_id: str,
     fail_on: str,
-    failed: bool,
+    outcome: Outcome,
 ) -> str:
     first = highlights.overall[0]
     lines = [
@@ -122,6 +149,8 @@ def coverage_summary(
     lines += [
         f"Coverage {percent(row.coverage)} (target {target(row.alpha)}) | worst segment: "
         f"{_worst(highlights, row.alpha)} | {row.n_unbounded:,} rows unbounded"
+        + ", and not counted"
+        * bool(row.n_unbounded)
         for row in highlights.overall
     ]
     shown = [*highlights.overall, *highlights.segments[:MOST_SEGMENTS]]
@@ -154,18 +183,18 @@ def coverage_summary(
     elif discoveries is not None:
         lines.append("Discovery confirmed no under-covered slice.")
     lines.append(
-        f"Gate (fail_on: {fail_on}) {gate_outcome(failed, first.n)}: {highlights.under:,} "
+        f"Gate (fail_on: {fail_on}) {gate_word(outcome.name)}: {highlights.under:,} "
         f"under, {highlights.under_guaranteed:,} of them guaranteed; "
         f"{highlights.too_few:,} too small to tell."
     )
-    return "\n".join(lines)
+    return "\n".join([*lines, *_reasons(outcome)])
 
 
 def _coverage_row(row: Row) -> Sequence[str]:
     return (
         segment_name(row),
         target(row.alpha),
-        f"{row.n:,}",
+        f"{row.n_bounded:,}",
         percent(row.coverage),
         f"{percent(row.coverage_low)} - {percent(row.coverage_high)}",
         amount(row.mean_width),

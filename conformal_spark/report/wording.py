@@ -36,12 +36,15 @@ def segment_name(row: Row) -> str:
     return OVERALL if row.grouping == OVERALL else f"{short(row.grouping)} = {short(row.segment)}"
 
 
-def gate_outcome(failed: bool, labelled_rows: int) -> str:
-    return "FAILED" if failed else "passed" if labelled_rows else "has no labels to judge yet"
+def gate_word(outcome: str) -> str:
+    return outcome.upper() if outcome == "failed" else outcome
+
+
+def levels(spec: Spec) -> str:
+    return " / ".join(map(target, spec.alphas))
 
 
 def promise(spec: Spec) -> str:
-    levels = " / ".join(map(target, spec.alphas))
     groupings = [" and ".join(grouping) for grouping in spec.protected if grouping]
     scope = (
         f"within each group of {'; of '.join(groupings)}" if groupings else "over all rows together"
@@ -55,4 +58,4 @@ def promise(spec: Spec) -> str:
         if spec.small_groups == "pool"
         else ""
     )
-    return printable(f"At least {levels} coverage {scope}, {certainty}.{pooled}")
+    return printable(f"At least {levels(spec)} coverage {scope}, {certainty}.{pooled}")

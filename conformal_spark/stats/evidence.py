@@ -81,7 +81,8 @@ def weigh(counts: pd.DataFrame) -> pd.DataFrame:
     )
     a, b = matching_beta(m, expected, noise)
     p_value, p_if_doubled = np.full((2, len(counts)), np.nan)
-    p_value[tested] = beta_binomial_cdf(m - (n - covered)[tested], m, a, b)
+    # A label outside `bounds` misses even an unbounded interval, and counts against the rest.
+    p_value[tested] = beta_binomial_cdf((m - (n - covered)[tested]).clip(0), m, a, b)
     doubled = np.minimum(2 * alpha, (1 + alpha) / 2)
     p_if_doubled[tested] = beta_binomial_cdf(m - np.floor(m * doubled + 1e-9), m, a, b)
     return counts.assign(

@@ -1,12 +1,16 @@
 from dataclasses import replace
 
-from conformal_spark.core.comparison import allowed_methods, compare
+from conformal_spark.core.calibration import resolved
+from conformal_spark.core.comparison import allowed_methods, compare, context_of
+from conformal_spark.core.context import Context
 from conformal_spark.errors import ConformalError
 from conformal_spark.io.models import load_models
+from conformal_spark.io.needs import Needs, needs_of
 from conformal_spark.report.highlights import Highlights
 from conformal_spark.report.terminal import comparison_summary
 from conformal_spark.tasks.evaluate import NOTHING_TO_EVALUATE
-from conformal_spark.tasks.job import ColumnKinds, Job, needs_of
+from conformal_spark.tasks.independence import Independence
+from conformal_spark.tasks.job import Job
 
 
 def compare_methods(job: Job) -> None:
@@ -19,13 +23,22 @@ def compare_methods(job: Job) -> None:
     spec = job.config.spec
     variants = [spec.replace(method=method) for method in allowed_methods(spec)]
     models = {role: m for one in variants for role, m in load_models(job.spark, one).items()}
-    each = [needs_of(one, models, labelled=True, audited=True) for one in variants]
-    needs = replace(each[0], numbers=[name for one in each for name in one.numbers])
-    fit_on = job.read("calibration", needs)
-    groups, features = ColumnKinds.of(fit_on, spec, models)
-    judge_on = job.read("evaluation", replace(needs, kinds=groups, feature_kinds=features))
+    variants = [resolved(one, models) for one in variants]
+
+    def needs(context: Context | None) -> Needs:
+        each = [needs_of(v, labelled=True, audited=True, context=context) for v in variants]
+        return replace(
+            each[0],
+            numbers=[name for one in each for name in one.numbers],
+            values=[name for one in each for name in one.values],
+        )
+
+    fit_on = job.read("calibration", needs(None))
+    context = context_of(fit_on, variants)
+    judge_on = job.read("evaluation", needs(context))
+    Independence(job).check(["calibration", "evaluation"])
     results = []
-    for variant in compare(fit_on, judge_on, spec, models, job.config.gate.tolerance):
+    for variant in compare(fit_on, judge_on, spec, context, models, job.config.gate.tolerance):
         highlights = Highlights.of(variant.coverage)
         if not any(row.n for row in highlights.overall):
             raise ConformalError(NOTHING_TO_EVALUATE)

@@ -1,17 +1,20 @@
-from pyspark.sql import DataFrame
+from collections.abc import Sequence
+from functools import partial
 
-from conformal_spark.core import columns
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from conformal_spark import run_ids
 from conformal_spark.core.calibration import Calibration
-from conformal_spark.core.frames import local_frame, sql_name
-from conformal_spark.core.labels import with_labels
+from conformal_spark.core.gate import Outcome, unbounded_failures
+from conformal_spark.core.groups import groups_of_coverage
+from conformal_spark.core.thresholds import POOL_SEGMENT
 from conformal_spark.errors import ConformalError
-from conformal_spark.io.history import half_written
-from conformal_spark.io.sources import Needs
-from conformal_spark.io.tables import ddl
 from conformal_spark.report.highlights import Highlights
-from conformal_spark.report.terminal import coverage_summary
-from conformal_spark.tasks.job import Job, now
-from conformal_spark.tasks.stored import load_calibration
+from conformal_spark.report.terminal import coverage_summary, kept_audit_summary
+from conformal_spark.settings import Gate
+from conformal_spark.tasks.job import Job
+from conformal_spark.tasks.stored import InUse
 
 NOTHING_TO_EVALUATE = (
     "The evaluation input has no rows with a label and usable predictions. "
@@ -19,71 +22,82 @@ NOTHING_TO_EVALUATE = (
 )
 
 
-def evaluate(job: Job, issued: DataFrame, calibration: Calibration, calibration_run: str) -> bool:
-    """Audit labelled intervals. True if the gate passes."""
-    started, gate, spec = now(), job.config.gate, calibration.spec
-    is_late = job.config.inputs.labels is not None
+def evaluate(
+    job: Job, issued: DataFrame, in_use: InUse, doubts: Sequence[str], is_first_audit: bool
+) -> Outcome:
+    """Audit labelled intervals. `doubts` are known reasons why the gate cannot pass."""
+    started, gate, calibration = run_ids.now(), job.config.gate, in_use.calibration
+    spec, is_late = calibration.spec, job.config.inputs.labels is not None
     if spec.discover:
         issued = issued.localCheckpoint(eager=False)  # Two audits, one scan and one model run.
-    coverage = job.draft("coverage", calibration.coverage_of(issued, gate.tolerance))
+    coverage = calibration.coverage_of(issued, gate.tolerance)
     highlights = Highlights.of(coverage)
     overall = highlights.overall[0] if highlights.overall else None
     if overall is None or not (overall.n or is_late):
         raise ConformalError(NOTHING_TO_EVALUATE)
+    on_coverage = _judge_coverage(highlights, gate)
+    outcome = Outcome(
+        [*on_coverage.failures, *_other_failures(coverage, highlights, calibration, gate)],
+        [*on_coverage.doubts, *doubts],
+    )
+    earlier = None if is_first_audit else job.history.finished("evaluate").get(job.run_id)
+    if earlier and earlier.calibration_id == calibration.id and on_coverage.name == "inconclusive":
+        # Missing labels must not wash out what more of them have shown.
+        before = Highlights.of(job.history.rows_of(earlier))
+        if overall.n_bounded < before.overall[0].n_bounded:
+            was = before.stored_outcome(earlier)
+            job.summaries.append(kept_audit_summary(job.run_id, overall, before.overall[0], was))
+            return Outcome(failures=["The earlier audit failed."] * earlier.gate_failed)
+
+    job.draft("coverage", coverage)
     discoveries = None
     if spec.discover:
         found = job.draft("discoveries", calibration.discoveries_of(issued, gate.tolerance))
         discoveries = found.orderBy("p_value").collect()
-    elif job.run_id in job.store.run_ids("discoveries"):
-        job.draft("discoveries", local_frame(job.spark, [], ddl("discoveries")))
-
-    failing = {"guaranteed": highlights.under_guaranteed, "any": highlights.under, "never": 0}
-    failed = failing[gate.fail_on] > 0
+    else:
+        job.clear("discoveries")
     job.summaries.append(
-        coverage_summary(highlights, discoveries, job.run_id, gate.fail_on, failed)
+        coverage_summary(highlights, discoveries, job.run_id, gate.fail_on, outcome)
     )
     job.record(
         "evaluate",
+        "labels" if is_late else "evaluation",
         calibration,
-        calibration_run,
-        input_hash=job.input_hash("labels" if is_late else "evaluation"),
+        in_use.run_id,
         n_rows=overall.n + overall.n_no_interval + overall.n_unlabelled,
         n_invalid=overall.n_no_interval,
         n_written=highlights.rows,
-        gate_failed=failed,
+        n_discoveries=len(discoveries or ()),
+        gate=outcome.name,
+        gate_failed=bool(outcome.failures),
         started_at=started,
     )
-    return not failed
+    return outcome
 
 
-def evaluate_late_labels(job: Job, pinned: str | None) -> bool:
-    """Audit the intervals that this run issued, without scoring again."""
-    scored = job.history.finished("score")
-    if (record := scored.get(job.run_id)) is None:
-        newest = f" The newest scored run is '{max(scored)}'." if scored else ""
-        raise ConformalError(
-            f"Run '{job.run_id}' has issued no intervals to match the labels to. "
-            f"Pass the --run-id of a finished `score`.{newest}"
+def _judge_coverage(highlights: Highlights, gate: Gate) -> Outcome:
+    counted = {"guaranteed": highlights.under_guaranteed, "any": highlights.under, "never": 0}
+    if counted[gate.fail_on]:
+        return Outcome(failures=["Coverage is under its target."])
+    return Outcome(doubts=highlights.doubts)
+
+
+def _other_failures(
+    coverage: DataFrame, highlights: Highlights, calibration: Calibration, gate: Gate
+) -> list[str]:
+    spec, strictest = calibration.spec, highlights.overall[-1]
+    pooled = 0
+    if spec.small_groups == "pool":
+        is_pool = (F.col("segment") == POOL_SEGMENT) & F.col("group_key").isNull()
+        pooled = coverage.where(is_pool).agg(F.max("n")).collect()[0][0] or 0
+    groups = partial(groups_of_coverage, coverage, spec)
+    failures = unbounded_failures(
+        calibration, gate, strictest.n, strictest.n_unbounded, pooled, groups
+    )
+    rows = strictest.n + strictest.n_unlabelled
+    if strictest.n < gate.min_labelled_share * rows:
+        failures.append(
+            f"Only {strictest.n / rows:.1%} of the rows have a label; `gate.min_labelled_share` "
+            f"is {gate.min_labelled_share:g}. Evaluate again when more have come."
         )
-    made = job.history.calibration_for(job.run_id, pinned or record.calibration_run)
-    if made.calibration_id != record.calibration_id:
-        raise ConformalError(
-            f"Run '{job.run_id}' was scored with calibration {record.calibration_id}, but run "
-            f"'{made.calibration_run}' now holds another. Leave out --calibration, restore that "
-            "calibration from its data, or score again."
-        )
-    calibration = load_calibration(job, made, with_models=False)
-    issued = job.store.read("intervals", job.run_id)
-    if issued is None or [row[0] for row in issued.select("calibration_id").take(1)] != [
-        calibration.id
-    ]:
-        raise half_written("score", job.run_id)
-    # A catalog table also has the columns of other runs.
-    issued = issued.select(*map(sql_name, record.column_types))
-
-    key = job.config.inputs.labels.key if job.config.inputs.labels else ()
-    kinds = {name: columns.key_kind(issued, name) for name in key}
-    labels = job.read("labels", Needs(numbers=[calibration.spec.label], keys=key, kinds=kinds))
-    job.refuse_overlaps({"labels": labels})
-    labelled = with_labels(issued, labels, key, calibration.spec)
-    return evaluate(job, labelled, calibration, record.calibration_run)
+    return failures

@@ -1,22 +1,28 @@
 """Calibrate, score and evaluate: any of them, in one session."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from pyspark.sql import DataFrame
 
+from conformal_spark.core.calibration import resolved
+from conformal_spark.core.context import Context
+from conformal_spark.core.derive import with_derived
 from conformal_spark.core.frames import sql_name
-from conformal_spark.core.model import Model
+from conformal_spark.core.gate import Outcome
 from conformal_spark.errors import ConformalError
 from conformal_spark.io.models import load_models
-from conformal_spark.io.sources import Needs
+from conformal_spark.io.needs import needs_of, underived
 from conformal_spark.settings import Config
-from conformal_spark.spec import Spec
+from conformal_spark.spec import Spec, mentions
 from conformal_spark.tasks.calibrate import calibrate
-from conformal_spark.tasks.evaluate import evaluate, evaluate_late_labels
-from conformal_spark.tasks.job import ColumnKinds, Job, needs_of
+from conformal_spark.tasks.evaluate import evaluate
+from conformal_spark.tasks.independence import Independence
+from conformal_spark.tasks.job import Job
+from conformal_spark.tasks.late_labels import evaluate_late, evaluate_stored_run, read_labels
 from conformal_spark.tasks.progress import progress
 from conformal_spark.tasks.score import score
-from conformal_spark.tasks.stored import load_calibration
+from conformal_spark.tasks.stored import choose_calibration, load_calibration
 
 INPUT_OF = {"calibrate": "calibration", "score": "scoring", "evaluate": "evaluation"}
 
@@ -31,67 +37,88 @@ def configured_steps(config: Config) -> list[str]:
 
 
 def run_steps(job: Job, steps: Collection[str], pinned: str | None = None) -> bool:
-    """True unless the coverage gate failed."""
+    """True unless a gate failed."""
     is_late = "evaluate" in steps and job.config.inputs.labels is not None
-    passed = True
-    if is_late and len(steps) > 1 and (labels := job.config.inputs.labels):
-        # The earlier steps are published before the labels are matched, so check those now.
-        job.read("labels", Needs(numbers=[job.config.label], keys=labels.key))
-    if on_rows := [step for step in steps if not (is_late and step == "evaluate")]:
-        with job.publishing():
-            passed = _run_on_rows(job, on_rows, pinned)
-    if is_late:
-        with job.publishing(), progress(job.spark, "evaluate"):
-            passed = evaluate_late_labels(job, pinned)
-    return passed
+    on_rows = [step for step in steps if not (is_late and step == "evaluate")]
+    with job.publishing():
+        outcomes = _run_on_rows(job, on_rows, pinned, is_late) if on_rows else []
+        if is_late and "score" not in steps:
+            job.publish()
+            with progress(job.spark, "evaluate"):
+                outcomes.append(evaluate_stored_run(job, pinned))
+    if job.dry_run:
+        job.summaries.append("This was a dry run: nothing was published.")
+    return not any(outcome.failures for outcome in outcomes)
 
 
-def _run_on_rows(job: Job, steps: Collection[str], pinned: str | None) -> bool:
+def _run_on_rows(
+    job: Job, steps: Collection[str], pinned: str | None, then_late: bool
+) -> list[Outcome]:
+    apart, context, outcomes = Independence(job), None, []
     if "calibrate" in steps:
-        spec, made_by = job.config.spec, job.run_id
-        models = load_models(job.spark, spec)
-        rows = _open_inputs(job, steps, spec, models, None)
-        with progress(job.spark, "calibrate"):
-            calibration = calibrate(job, rows["calibration"], models)
+        models = load_models(job.spark, job.config.spec)
+        spec = resolved(job.config.spec, models)
     else:
-        record = job.history.calibration_for(job.run_id, pinned)
-        calibration, made_by = load_calibration(job, record), record.calibration_run
-        kinds = ColumnKinds(calibration.key_kinds, record.column_types or {})
-        rows = _open_inputs(job, steps, calibration.spec, calibration.models, kinds)
-        if "evaluate" in steps and job.input_hash("evaluation") == record.input_hash:
-            raise ConformalError(
-                f"Run '{made_by}' was calibrated on this same source and filter, so evaluating "
-                "on it would prove nothing. Give `inputs.evaluation` rows of its own."
-            )
+        record = choose_calibration(job, pinned, audits_only="score" not in steps)
+        in_use = load_calibration(job, record, is_pinned=pinned is not None)
+        spec, context = in_use.calibration.spec, in_use.calibration.context
+        apart.use_stored("calibration", record)
+    stored_types = job.history.interval_types(besides=job.run_id) if "score" in steps else {}
+    rows = _open_inputs(job, steps, spec, context, stored_types)
+    apart.check(rows)
+    # Scoring is published before late labels are matched, so check those now.
+    labels = read_labels(job, rows.get("scoring"), apart) if then_late else None
+
+    if "calibrate" in steps:
+        with progress(job.spark, "calibrate"):
+            in_use = calibrate(job, rows["calibration"], models)
     written = None
     if "score" in steps:
         with progress(job.spark, "score"):
-            written = score(job, rows["scoring"], calibration, made_by)
-    if "evaluate" not in steps:
-        return True
-    with progress(job.spark, "evaluate"):
-        issued = calibration.issue_for_audit(rows["evaluation"])
-        is_same_input = job.config.inputs.scoring == job.config.inputs.evaluation
-        if written and is_same_input and set(issued.dtypes) <= set(written.dtypes):
-            issued = written.select(*map(sql_name, issued.columns))  # No model runs twice.
-        return evaluate(job, issued, calibration, made_by)
+            written, outcome = score(job, rows["scoring"], in_use, stored_types)
+            outcomes.append(outcome)
+    if "evaluate" in steps:
+        with progress(job.spark, "evaluate"):
+            issued = in_use.calibration.issue_for_audit(rows["evaluation"])
+            is_same_input = job.config.inputs.scoring == job.config.inputs.evaluation
+            if written and is_same_input and set(issued.dtypes) <= set(written.dtypes):
+                issued = written.select(*map(sql_name, issued.columns))  # No model runs twice.
+            outcomes.append(evaluate(job, issued, in_use, apart.doubts, len(steps) > 1))
+    elif labels and written:
+        job.publish()
+        with progress(job.spark, "evaluate"):
+            if job.dry_run:
+                outcomes.append(evaluate_late(job, written, labels, in_use, apart, True))
+            else:
+                outcomes.append(evaluate_stored_run(job, pinned))
+    return outcomes
 
 
 def _open_inputs(
     job: Job,
     steps: Collection[str],
     spec: Spec,
-    models: Mapping[str, Model],
-    kinds: ColumnKinds | None,
+    context: Context | None,
+    stored_types: Mapping[str, str],
 ) -> dict[str, DataFrame]:
     """All at once, so that a mistake in the last input shows before the first step runs."""
     rows = {}
     for step in steps:
         # With late labels, the audit reads its columns from the scored rows.
         audited = step == "evaluate" or (step == "score" and job.config.inputs.labels is not None)
-        needs = needs_of(spec, models, labelled=step != "score", audited=audited, kinds=kinds)
+        needs = needs_of(spec, labelled=step != "score", audited=audited, context=context)
+        if step == "score":
+            needs = replace(needs, stored=stored_types, keys=[*needs.keys, *_keys_in_sql(job)])
         frame = rows[INPUT_OF[step]] = job.read(INPUT_OF[step], needs)
-        if kinds is None:
-            kinds = ColumnKinds.of(frame, spec, models)
+        if context is None and len(steps) > 1:
+            context = Context.of(with_derived(frame, spec, spec.interval_inputs), spec)
     job.refuse_overlaps(rows)
     return rows
+
+
+def _keys_in_sql(job: Job) -> list[str]:
+    """The late labels' key keeps the type that SQL gives it, and is otherwise only carried."""
+    config = job.config
+    sql = " ".join([*config.derive.values(), job.source("scoring").where or ""])
+    key = underived(config, config.inputs.labels.key if config.inputs.labels else ())
+    return [name for name in key if mentions(sql, name)]

@@ -1,39 +1,66 @@
-"""Load a stored calibration, and hold the config to it."""
+"""Choose and load a stored calibration, and hold the config to it."""
 
-import json
-from collections.abc import Iterator
-from typing import Any
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 from pyspark.sql import Row
 
+from conformal_spark import run_ids
 from conformal_spark.core.calibration import DEFINING, Calibration
+from conformal_spark.core.context import Context
 from conformal_spark.core.model import Model
 from conformal_spark.core.thresholds import Thresholds
 from conformal_spark.errors import ConformalError, listed
-from conformal_spark.io.history import half_written
+from conformal_spark.io.history import stored_spec
 from conformal_spark.io.models import load_models
 from conformal_spark.io.tables import RUN
 from conformal_spark.settings import Config
-from conformal_spark.spec import ModelRef, Spec
+from conformal_spark.spec import ModelRef, Spec, folded
 from conformal_spark.tasks.job import Job
 
 _FREE = ("segments", "discover", "max_invalid_share", "keep", "engine")
 
 
-def stored_spec(record: Row) -> Spec:
-    return Spec(**json.loads(record.spec))
+class InUse(NamedTuple):
+    """A calibration, as a later step of a run knows it."""
+
+    calibration: Calibration
+    run_id: str
+    age_days: float
 
 
-def load_calibration(job: Job, record: Row, with_models: bool = True) -> Calibration:
+def choose_calibration(job: Job, pinned: str | None, audits_only: bool) -> Row:
+    """An audit of a scored run is about the calibration that scored it."""
+    history = job.history
+    scored = history.finished("score").get(job.run_id) if audits_only else None
+    if pinned is not None:
+        record = history.pinned_calibration(run_ids.checked(pinned))
+    elif scored:
+        record = history.pinned_calibration(scored.calibration_run)
+    else:
+        record = history.calibration_for(job.run_id, job.is_run_id_given)
+    if scored and record.calibration_id != scored.calibration_id:
+        raise ConformalError(
+            f"Run '{job.run_id}' was scored with calibration {scored.calibration_id}, but run "
+            f"'{record[RUN]}' holds another. Leave out --calibration, restore that calibration "
+            "from its data, score again, or evaluate under another run id."
+        )
+    return record
+
+
+def load_calibration(job: Job, record: Row, is_pinned: bool, with_models: bool = True) -> InUse:
+    """A setting that the config omits means its default, unless the calibration is pinned."""
     run_id, stored, config = record[RUN], stored_spec(record), job.config
-    if differences := list(_contradictions(config, stored)):
+    if differences := list(_contradictions(config, stored, is_pinned)):
+        pin = "" if is_pinned else ", leave them out and pin it with --calibration"
         raise ConformalError(
             f"The config contradicts the calibration of run '{run_id}': {'; '.join(differences)}. "
-            "Restore those settings, or calibrate again."
+            f"Give the config that run's settings{pin}, or calibrate again."
         )
     # A model may have moved; its hash, not its path, says whether it is the same.
     moved = {
-        role: given.model_copy(update={"features": given.features or source.features})
+        role: given.model_copy(update={"features": source.features})
         for role, source in stored.roles.items()
         if isinstance(given := getattr(config, role), ModelRef) and isinstance(source, ModelRef)
     }
@@ -43,15 +70,19 @@ def load_calibration(job: Job, record: Row, with_models: bool = True) -> Calibra
         derive=stored.defining_derive | config.derive,
     )
     models = load_models(job.spark, spec, record.model_hashes) if with_models else {}
-    _check_features(models, stored, record)
+    _check_features(models, config, run_id)
+    thresholds = Thresholds.of(job.history.rows_of(record))
+    context = Context.stored(record.asDict())
+    calibration = Calibration(spec, record.calibration_id, context, thresholds, models)
+    return InUse(calibration, run_id, _age_days(job, run_id))
 
-    table = job.store.read("thresholds", run_id)
-    if table is None:
-        raise half_written("calibrate", run_id)
-    thresholds = Thresholds.of(table.where(table.calibration_id == record.calibration_id))
-    if thresholds.rows != record.n_written:
-        raise half_written("calibrate", run_id)
-    return Calibration(spec, record.calibration_id, dict(record.key_types), thresholds, models)
+
+def _age_days(job: Job, calibration_run: str) -> float:
+    """By the run ids where they are dates, so that a backfill is judged as on its day."""
+    made, used = run_ids.moment(calibration_run), run_ids.moment(job.run_id)
+    start = made.timestamp() if made else job.history.calibrated_at[calibration_run]
+    end = used.timestamp() if made and used else time.time()
+    return max(end - start, 0) / 86_400
 
 
 def _comparable(value: Any) -> Any:
@@ -59,24 +90,31 @@ def _comparable(value: Any) -> Any:
         return ModelRef
     if isinstance(value, tuple):
         return tuple(map(_comparable, value))
-    return value.casefold() if isinstance(value, str) else value
+    return folded(value) if isinstance(value, str) else value
 
 
-def _contradictions(config: Config, stored: Spec) -> Iterator[str]:
+def _contradictions(config: Config, stored: Spec, is_pinned: bool) -> Iterator[str]:
     for name in (*DEFINING, *stored.roles):
+        is_set = name in config.model_fields_set
         ours, theirs = getattr(config, name), getattr(stored, name)
-        if name in config.model_fields_set and _comparable(ours) != _comparable(theirs):
+        if (is_set or not is_pinned) and _comparable(ours) != _comparable(theirs):
             shown = [spec.model_dump(mode="json")[name] for spec in (config, stored)]
-            yield f"{name} is {shown[0]}, but was {shown[1]}"
+            yield f"{name} is {shown[0]}{'' if is_set else ' (the default)'}, but was {shown[1]}"
     for name, expression in stored.defining_derive.items():
-        if config.derive.get(name, expression).strip() != expression.strip():
+        if config.derive.get(name, expression if is_pinned else "").strip() != expression.strip():
             yield f"derive.{name} was {expression}"
+    # A new entry would stand in for a column that the calibration read from its input.
+    added = stored.replace(derive=stored.derive | config.derive).defining_derive
+    for name in added.keys() - stored.defining_derive.keys():
+        yield f"{name} is derived, but was a column of the input"
 
 
-def _check_features(models: dict[str, Model], stored: Spec, record: Row) -> None:
+def _check_features(models: Mapping[str, Model], config: Config, run_id: str) -> None:
     for role, model in models.items():
-        if model.features != (calibrated := getattr(stored, role).features):
+        given = getattr(config, role).features or (() if model.by_name else config.features)
+        arrange = sorted if model.by_name else list
+        if given and arrange(map(folded, given)) != arrange(map(folded, model.features)):
             raise ConformalError(
-                f"Run '{record[RUN]}' calibrated the {role} model on {listed(calibrated)}, not on "
-                f"{listed(model.features)}. Restore its `features`, or calibrate again."
+                f"Run '{run_id}' calibrated the {role} model on {listed(model.features)}, not on "
+                f"{listed(given)}. Restore its `features`, or calibrate again."
             )

@@ -7,19 +7,21 @@ from typing import Any
 import joblib
 import numpy as np
 import pandas as pd
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from conformal_spark.core import columns
-from conformal_spark.core.udf import feature, with_nan_gaps
+from conformal_spark.core.derive import with_derived
+from conformal_spark.core.udf import with_nan_gaps
 from conformal_spark.errors import ConformalError, first_line
 from conformal_spark.io.files import write_file
 from conformal_spark.io.models import MLFLOW_SCHEMES, load_model, model_exists, require_extra
-from conformal_spark.io.sources import Needs
+from conformal_spark.io.needs import Needs, underived
 from conformal_spark.spec import ModelRef
 from conformal_spark.stats.learners import booster, out_of_fold, scale_targets
-from conformal_spark.tasks.job import Job, underived
+from conformal_spark.tasks.independence import Independence
+from conformal_spark.tasks.job import Job
 
 MIN_ROWS = 50
 
@@ -70,8 +72,11 @@ def _fit(job: Job, features: Mapping[str, Sequence[str]]) -> tuple[dict[str, Any
         point, point_features = existing.estimator(), existing.features
     own = list(dict.fromkeys(name for names in features.values() for name in names))
     values = list(dict.fromkeys([*own, *point_features]))
-    needs = Needs(underived(spec, numbers), (), underived(spec, values), list(spec.derive.values()))
-    frame = columns.with_derived(job.read("training", needs), spec, [*numbers, *values])
+    needs = Needs(
+        underived(spec, numbers), (), underived(spec, values), spec.derive, spec.key_columns
+    )
+    frame = with_derived(job.read("training", needs), spec, [*numbers, *values])
+    Independence(job).check(["training"])
     strings = {name for name in own if _is_category(frame, name)}
     sample = _sample(job, frame, numbers, values)
     label = sample.pop("__number0").to_numpy()
@@ -113,13 +118,18 @@ def _is_category(frame: DataFrame, name: str) -> bool:
     return isinstance(kind, T.StringType)
 
 
+def _feature(frame: DataFrame, name: str) -> Column:
+    is_fraction = columns.value_kind(frame, name) == "double"
+    return columns.number(frame, name) if is_fraction else columns.column(frame, name)
+
+
 def _sample(
     job: Job, frame: DataFrame, numbers: Sequence[str], values: Sequence[str]
 ) -> pd.DataFrame:
     most, seed = job.config.train.max_rows, job.config.train.seed
     rows = frame.select(
         *(columns.number(frame, name).alias(f"__number{i}") for i, name in enumerate(numbers)),
-        *(feature(frame, name).alias(name) for name in values),
+        *(_feature(frame, name).alias(name) for name in values),
     )
     for index in range(len(numbers)):
         rows = rows.where(F.abs(F.col(f"__number{index}")) < np.inf)

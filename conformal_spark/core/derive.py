@@ -1,0 +1,63 @@
+"""Add the derived columns, each a repeatable function of its own row without the label."""
+
+from collections.abc import Iterable, Iterator
+
+from pyspark.errors import AnalysisException, ParseException
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from conformal_spark.core import columns
+from conformal_spark.core.expressions import analyse
+from conformal_spark.errors import ConformalError, first_line
+from conformal_spark.spec import Spec, folded
+
+
+def with_derived(frame: DataFrame, spec: Spec, needed: Iterable[str]) -> DataFrame:
+    """Add each derived column that this input allows. Those in `needed` must succeed."""
+    needed = set(map(folded, needed))
+    failures: list[str] = []
+    for name, expression in spec.derive.items():
+        if columns.has_column(frame, name):
+            raise ConformalError(
+                f"derive.{name}: the input already has this column. Choose another name."
+            )
+        try:
+            extended = frame.select("*", F.expr(expression).alias(name))
+            _ = extended.schema  # Connect analyses a plan only when asked.
+        except (AnalysisException, ParseException) as error:
+            failures.append(f"derive.{name}: {first_line(error)}.")
+            if folded(name) in needed or isinstance(error, ParseException):
+                raise ConformalError(" ".join([*failures, "Correct the SQL expression."])) from None
+            continue
+        if problem := next(_problems(frame, expression, spec.label), None):
+            raise ConformalError(f"derive.{name} {problem}")
+        frame = extended
+    return frame
+
+
+def _problems(frame: DataFrame, expression: str, label: str) -> Iterator[str]:
+    spark, types = frame.sparkSession, columns.types_of(frame)
+    unlabelled = {name: kind for name, kind in types.items() if folded(name) != folded(label)}
+    found = analyse(spark, unlabelled, {"": expression})
+    if found is None and analyse(spark, types, {"": expression}) is None:
+        yield "cannot be computed from the row's own columns. Check its names and constants."
+    elif found is None or found.reads_every_column:
+        yield (
+            f"depends on the label '{label}', which is unknown at prediction time. "
+            "Compute it from other columns, each named."
+        )
+    elif found.has_subquery or found.reads_clock_or_session or not _is_pure(frame, expression):
+        yield (
+            "depends on other rows, adds rows, or cannot be repeated (it is random, or reads the "
+            "clock), so it would mean something else in each input. Use the row's own columns and "
+            "fixed cut points, or compute the column upstream."
+        )
+
+
+def _is_pure(frame: DataFrame, expression: str) -> bool:
+    """Spark allows no window, generator, aggregate or random value inside an aggregate."""
+    try:
+        _ = frame.select(F.count(F.expr(expression))).schema
+    except AnalysisException:
+        return False
+    return True

@@ -1,0 +1,48 @@
+"""The line of a text file that an error is about.
+
+Spark's readers know no line numbers, and counting them costs a pass. So a message carries a mark,
+with a column's name and a hash of the bad value, and the line is looked up only after a failure.
+"""
+
+import re
+
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from conformal_spark.core.frames import one_row
+from conformal_spark.settings import Source
+
+MARK = re.compile(r"\[\[line:([0-9a-f]*):(-?\d+)\]\]")
+
+
+def mark(name: str, text: Column) -> Column:
+    """Goes into a message after the file's name."""
+    digest = F.xxhash64(text).cast("string")
+    return F.concat(F.lit(f"[[line:{name.encode().hex()}:"), digest, F.lit("]]"))
+
+
+def text_lines(spark: SparkSession, source: Source) -> DataFrame:
+    """The source's lines as `value`, undecoded."""
+    options = {"recursiveFileLookup": "true"} | source.listing_options
+    if source.encoding.startswith(("utf-16", "utf-32")):
+        options["lineSep"] = "\n"  # The two halves of CRLF are not adjacent.
+    return spark.read.options(**options).text(source.name)
+
+
+def first_line_where(lines: DataFrame, condition: Column) -> str:
+    """Such as ", line 12", for the first of `text_lines` that matches; empty if none does."""
+    placed = lines.selectExpr(
+        "value",
+        "_metadata.file_path AS file",
+        "_metadata.file_block_start AS block",
+        "monotonically_increasing_id() AS position",
+    )
+    [first] = one_row(placed.where(condition), "min(struct(file, block, position))")
+    if first is None:
+        return ""
+    place = F.struct("block", "position")
+    found = F.struct(
+        *(F.lit(first[name]).cast("bigint").alias(name) for name in first.__fields__[1:])
+    )
+    number = placed.where((F.col("file") == first.file) & (place <= found)).count()
+    return f", line {number}" + (f" of {first.file}" if len(lines.inputFiles()) > 1 else "")
