@@ -16,7 +16,7 @@ from conformal_spark.stats.evidence import (
     holm_cutoff,
     matching_beta,
 )
-from conformal_spark.stats.ranks import RankRule
+from conformal_spark.stats.ranks import RankRule, coverage_range
 
 
 @given(
@@ -68,6 +68,18 @@ def test_one_group_is_matched_by_its_own_beta(n, m):
 def test_clopper_pearson_matches_scipy(covered, n):
     expected = stats.binomtest(covered, n).proportion_ci()
     assert np.ravel(clopper_pearson(np.array([covered]), np.array([n]))) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("misses", [999, 1000, 1001])
+def test_beta_quantiles_at_a_billion_rows(misses):
+    n = np.array([10**9])
+    # At this size the miss rate is a Gamma variable over n.
+    expected = stats.gamma.ppf([0.95, 0.05], misses)
+    assert (1 - np.ravel(coverage_range(n, n + 1 - misses))) * n == pytest.approx(
+        expected, rel=1e-4
+    )
+    expected = stats.gamma.ppf([0.975, 0.025], [misses + 1, misses])
+    assert (1 - np.ravel(clopper_pearson(n - misses, n))) * n == pytest.approx(expected, rel=1e-4)
 
 
 @given(st.lists(st.floats(0, 0.06), min_size=1, max_size=12))
