@@ -41,7 +41,7 @@ def call(*command, cwd, env=None, code=0):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=1200,
+        timeout=1800,
     )
     assert done.returncode == code, done.stdout[-6000:]
     return done.stdout

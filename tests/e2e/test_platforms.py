@@ -15,8 +15,9 @@ OLD = ROOT / ".venv-spark35/bin"
 
 def test_the_core_passes_on_pyspark_3_5():
     files = ("known_answers", "quantiles", "cli", "input_files", "models", "trees", "audit")
+    files += ("context", "as_written", "shared_rows", "stored_runs", "gate")
     paths = [f"tests/test_{name}.py" for name in files]
-    slow = "not rarely and not finds_late"
+    slow = "not rarely and not finds_late and not any_company and not too_many"
     call(
         OLD / "python",
         "-m",
@@ -54,6 +55,8 @@ def test_the_api_passes_on_spark_connect(tmp_path):
         harness.wait_for(lambda: "Spark Connect server started" in log.read_text(), log)
         call(
             *(BIN / "pytest", "-q", "tests/test_known_answers.py"),
+            "tests/test_context.py::test_derive_is_a_repeatable_function_of_its_own_row",
+            "tests/test_context.py::test_derive_sees_the_types_that_it_was_calibrated_on",
             "tests/test_quantiles.py::test_thresholds_equal_a_numpy_sort",
             "tests/test_models.py::test_a_model_gives_the_intervals_of_its_predictions",
             "tests/test_audit.py::test_discovery_reports_nothing_where_nothing_is_weak",
