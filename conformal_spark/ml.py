@@ -1,10 +1,12 @@
 """Calibration as a pyspark.ml Pipeline stage."""
 
 import json
+import traceback
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from pyspark.ml import Estimator, Model
+from pyspark.ml import Estimator, Model, Pipeline
 from pyspark.ml.param import Param, Params
 from pyspark.ml.util import (
     DefaultParamsReadable,
@@ -27,8 +29,7 @@ from conformal_spark.spec import Spec
 class ConformalEstimator(Estimator, DefaultParamsReadable, DefaultParamsWritable):
     """Calibrates on the rows that it is fitted on, so put it after an already fitted regressor.
 
-    A regressor that is fitted in the same `Pipeline.fit` has seen those rows, which voids the
-    guarantee.
+    A regressor that is fitted in the same `Pipeline.fit` has seen those rows, and is refused.
     """
 
     settings: Param[str] = Param(Params._dummy(), "settings", "the Spec, as JSON")
@@ -38,8 +39,29 @@ class ConformalEstimator(Estimator, DefaultParamsReadable, DefaultParamsWritable
         self._set(settings=spec and spec.model_dump_json())
 
     def _fit(self, dataset: DataFrame) -> "ConformalModel":
+        if learner := next(filter(_learns_from_labels, _stages_fitted_before(self)), None):
+            raise ConformalError(
+                f"{type(learner).__name__} is fitted on the calibration rows, which voids the "
+                "guarantee. Fit it first, on other rows, and put the fitted model in the Pipeline."
+            )
         spec = Spec(**json.loads(self.getOrDefault(self.settings)))
         return ConformalModel(calibrate(dataset, spec))
+
+
+def _stages_fitted_before(stage: Estimator) -> Iterator[Any]:
+    """Spark tells a stage nothing of its Pipeline, so ask the calls that are fitting it."""
+    inner: Any = stage
+    for frame, _ in traceback.walk_stack(None):
+        caller = frame.f_locals.get("self")
+        if isinstance(caller, Pipeline) and inner in (stages := caller.getStages()):
+            yield from stages[: stages.index(inner)]
+            inner = caller
+
+
+def _learns_from_labels(stage: Any) -> bool:
+    if isinstance(stage, Pipeline):
+        return any(map(_learns_from_labels, stage.getStages()))
+    return isinstance(stage, Estimator) and any(map(stage.hasParam, ("labelCol", "estimator")))
 
 
 class ConformalModel(Model, DefaultParamsReadable, DefaultParamsWritable):

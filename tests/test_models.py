@@ -193,3 +193,14 @@ def test_calibration_as_a_pipeline_stage_after_mllib(spark, tmp_path):
     row = PipelineModel.load(str(tmp_path / "pipeline")).transform(fit_on).first()
     q = exact_threshold((ROWS.y - line().predict(ROWS[["x"]])).abs())
     assert row.interval_upper - row.prediction == pytest.approx(q)
+
+
+def test_a_regressor_fitted_on_the_calibration_rows_is_refused(spark):
+    training = [
+        VectorAssembler(inputCols=["x"], outputCol="features"),
+        SparkRegression(labelCol="y"),
+    ]
+    stage = ConformalEstimator(spec(prediction="prediction"))
+    for stages in ([*training, stage], [Pipeline(stages=training), Pipeline(stages=[stage])]):
+        with pytest.raises(ConformalError, match="is fitted on the calibration rows"):
+            Pipeline(stages=stages).fit(spark.createDataFrame(ROWS))
