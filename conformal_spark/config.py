@@ -58,9 +58,12 @@ def _load(content: bytes | str, origin: str) -> Any:
 
 
 def _apply(settings: dict[str, Any], override: str) -> None:
-    path, equals, text = override.partition("=")
-    if not equals:
-        raise ConformalError(f"--set {override} has no value. Write --set key.subkey=value.")
+    path, _, text = override.partition("=")
+    # An unset shell variable must not remove a filter or an alpha.
+    if not text:
+        raise ConformalError(
+            f"--set {override} has no value. Write --set key.subkey=value; null removes a setting."
+        )
     key, _, rest = path.strip().partition(".")
     while rest:
         inner = settings.get(key)
@@ -68,5 +71,5 @@ def _apply(settings: dict[str, Any], override: str) -> None:
         settings[key] = dict(inner) if isinstance(inner, dict) else {}
         settings = settings[key]
         key, _, rest = (rest, "", "") if key in _FREE_FORM else rest.partition(".")
-    structured = text.startswith(("[", "{")) or text in ("", "null")
+    structured = text.startswith(("[", "{")) or text == "null"
     settings[key] = _load(text, f"--set {path}") if structured else text

@@ -78,6 +78,12 @@ def test_overrides_reach_nested_and_dotted_keys():
     )
 
 
+def test_an_empty_override_is_refused_and_null_removes():
+    with pytest.raises(ConformalError, match="has no value"):
+        parse(BASE + "alpha: 0.05", "alpha=")
+    assert parse(BASE + "alpha: 0.05", "alpha=null").alpha == 0.1
+
+
 @pytest.mark.parametrize("method", ["absolute", "normalized", "cqr"])
 def test_the_examples_are_valid(method):
     path = Path(__file__).parents[1] / "conf" / f"{method}.yaml"
