@@ -3,12 +3,13 @@
 import argparse
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from conformal_spark.config import MAX_CONFIG_BYTES, parse_config
 from conformal_spark.errors import ConformalError, executor_errors, fit_to_print, without_secrets
 from conformal_spark.io.files import read_file
-from conformal_spark.io.session import is_tiny, start_session
+from conformal_spark.io.session import command_session, is_tiny, start_session
 from conformal_spark.io.spark_errors import explained
 from conformal_spark.tasks.compare import compare_methods
 from conformal_spark.tasks.demo import demo
@@ -80,9 +81,8 @@ def _execute(options: argparse.Namespace) -> int:
         for summary in demo(start_session({}, tiny=True), options.folder):
             _show(summary)
         return DONE
-    job = _job(options)
     passed = True
-    with explaining(job):
+    with _job(options) as job, explaining(job):
         if options.command in ("train", "compare", "report"):
             with progress(job.spark, options.command):
                 _run_tool(job, options)
@@ -105,7 +105,8 @@ def _run_tool(job: Job, options: argparse.Namespace) -> None:
         report(job, options.run_id, options.html)
 
 
-def _job(options: argparse.Namespace) -> Job:
+@contextmanager
+def _job(options: argparse.Namespace) -> Iterator[Job]:
     content = read_file(options.config, MAX_CONFIG_BYTES)
     if content is None:
         raise ConformalError(
@@ -117,8 +118,8 @@ def _job(options: argparse.Namespace) -> Job:
     uses_catalog = None in paths or bool(config.output and config.output.database)
     # Late labels and reports read stored output, whose size the inputs do not tell.
     tiny = is_tiny(paths) and not config.inputs.labels and options.command != "report"
-    spark = start_session(config.spark, uses_catalog, tiny)
-    return Job(spark, config, options.run_id, options.dry_run)
+    with command_session(config.spark, uses_catalog, tiny) as spark:
+        yield Job(spark, config, options.run_id, options.dry_run)
 
 
 def _show(summary: str) -> None:

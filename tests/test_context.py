@@ -60,6 +60,8 @@ def test_another_time_zone_is_refused_where_it_matters(cli, spark, setting, tmp_
     setting(ZONE, "America/Los_Angeles")
     cli("score", "--run-id", "1", **night).assert_refused(f"{ZONE}: UTC")
     cli("score", "--run-id", "2", **early).assert_exit(0)
+    cli("score", "--run-id", "1", spark={ZONE: "UTC"}, **night).assert_exit(0)
+    assert spark.conf.get(ZONE) == "America/Los_Angeles"
 
 
 def test_a_null_does_not_change_the_other_rows_of_its_batch(spark, tmp_path):

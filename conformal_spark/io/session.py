@@ -4,7 +4,8 @@ import logging
 import os
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
 
@@ -25,6 +26,8 @@ _DEFAULTS = {
     "spark.python.sql.dataFrameDebugging.enabled": "false",
     # A coverage query has six sums per alpha, and is several times slower without codegen.
     "spark.sql.codegen.maxFields": "400",
+}
+_READING = {
     # Otherwise a CSV row with too many fields passes whenever a query reads only some columns.
     "spark.sql.csv.parser.columnPruning.enabled": "false",
     # Otherwise Spark 4 knows only a handful of encodings, and windows-1252 is not among them.
@@ -71,7 +74,7 @@ def start_session(
 ) -> SparkSession:
     if (active := SparkSession.getActiveSession()) is not None:
         return active
-    wanted = dict(_DEFAULTS)
+    wanted = _DEFAULTS | _READING
     if uses_catalog:
         wanted["spark.sql.catalogImplementation"] = "hive"
     if not is_submitted() and settings.get("spark.master", "local").startswith("local"):
@@ -87,6 +90,26 @@ def start_session(
     for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
         logging.getLogger(name).disabled = True
     return SparkSession.builder.config(conf=conf).getOrCreate()
+
+
+@contextmanager
+def command_session(
+    settings: Mapping[str, str], uses_catalog: bool, tiny: bool
+) -> Iterator[SparkSession]:
+    """A session that already runs takes what settings it can, for the length of the command."""
+    active, spark = SparkSession.getActiveSession(), start_session(settings, uses_catalog, tiny)
+    wanted = {**_READING, **settings} if active else {}
+    before = {name: spark.conf.get(name, None) for name in wanted if spark.conf.isModifiable(name)}
+    try:
+        for name in before:
+            spark.conf.set(name, wanted[name])
+        yield spark
+    finally:
+        for name, value in before.items():
+            if value is None:
+                spark.conf.unset(name)
+            else:
+                spark.conf.set(name, value)
 
 
 def start_java(settings: Mapping[str, str] | None = None) -> SparkConf:

@@ -33,8 +33,7 @@ _KNOWN = (
     ),
     (
         r"INVALID_PARAMETER_VALUE.CHARSET|Unsupported(?:Encoding|Charset)Exception",
-        "Spark does not know its `encoding`. Correct the name; in a session that you started, "
-        "also set spark.sql.legacy.javaCharsets=true.",
+        "Java does not know its `encoding`. Correct the name, such as windows-1252.",
     ),
     (
         r"(?s)CANNOT_MERGE_SCHEMAS|Failed merging schema",
