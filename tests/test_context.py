@@ -74,6 +74,13 @@ def test_a_null_does_not_change_the_other_rows_of_its_batch(spark, tmp_path):
     }
 
 
+def test_a_null_in_an_array_does_not_change_the_other_rows(spark, tmp_path):
+    rows = spark.range(0, 9, 1, 1).selectExpr("array(nullif(id, 0)) AS a", "0 AS y")
+    calibration = calibrate(rows, spec(prediction=saved(tmp_path, Speller(), "a")))
+    found = [row.model_prediction for row in calibration.transform(rows).collect()]
+    assert found == [sum(f"[{n or 'nan'}]".encode()) for n in range(9)]
+
+
 def test_a_model_that_looks_at_its_batch_is_refused(spark, tmp_path):
     with pytest.raises(ConformalError, match="something else for a row alone"):
         calibrate(

@@ -1,6 +1,7 @@
 """The iterator pandas UDF: run the models, then apply the interval rule to the batch."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import joblib
@@ -40,6 +41,11 @@ def with_nan_gaps(values: pd.Series) -> pd.Series:
     return pd.Series(np.where(values.isna(), np.nan, values), index=values.index, dtype=object)
 
 
+def _whole_again(numbers: NDArray | None) -> NDArray | None:
+    """One null in any array of a batch turns all of its integers into floats."""
+    return numbers if numbers is None or np.isnan(numbers).any() else numbers.astype(np.int64)
+
+
 def run_in_pandas(
     frame: DataFrame,
     models: Mapping[str, Model],
@@ -60,6 +66,9 @@ def run_in_pandas(
         for name in model.features
     }
     has_others = {name: len(both) == 2 for name, both in parts.items()}
+    whole_arrays = {
+        n for n in parts if re.fullmatch(r"array<\w*int>", columns.value_kind(frame, n))
+    }
     number_names = list(numbers)
     fields = [*(T.StructField(role, T.DoubleType()) for role in models), *rule_fields]
     models = dict(models)
@@ -73,7 +82,9 @@ def run_in_pandas(
                 series = iter(batch if isinstance(batch, tuple) else (batch,))
                 features, others = {}, {}
                 for name, is_split in has_others.items():
-                    features[name] = with_nan_gaps(next(series))
+                    values = next(series)
+                    values = values.map(_whole_again) if name in whole_arrays else values
+                    features[name] = with_nan_gaps(values)
                     if is_split:
                         others[name] = next(series).to_numpy(np.float64)
                 outputs = {
