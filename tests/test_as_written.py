@@ -266,5 +266,5 @@ def test_a_failing_expression_is_named_and_our_own_is_a_crash(cli, source, setti
     rank = ranking._rank
     monkeypatch.setattr(ranking, "_rank", lambda rule: rank(rule) * 2**62)
     monkeypatch.setattr(sys, "excepthook", sys.excepthook)
-    with pytest.raises(Exception, match="(?i)overflow"):
+    with pytest.raises(Exception, match=r"(?i)overflow"):
         cli("calibrate", inputs={"calibration": fit_on}, derive={"fine": "id + 1"})

@@ -42,8 +42,10 @@ def with_nan_gaps(values: pd.Series) -> pd.Series:
 
 
 def _whole_again(numbers: NDArray | None) -> NDArray | None:
-    """One null in any array of a batch turns all of its integers into floats."""
-    return numbers if numbers is None or np.isnan(numbers).any() else numbers.astype(np.int64)
+    """One null in any array of a batch changes the type of all of its integers."""
+    if numbers is None:
+        return None
+    return numbers.astype(np.float64 if pd.isna(numbers).any() else np.int64)
 
 
 def run_in_pandas(
