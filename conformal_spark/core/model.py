@@ -12,9 +12,10 @@ import joblib
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.types import infer_dtype
 
 from conformal_spark.core.row_by_row import Batch, RowByRow
-from conformal_spark.errors import first_line, marked
+from conformal_spark.errors import first_line, listed, marked
 
 _MOST_CACHED = 8
 _runners: dict[str, RowByRow] = {}
@@ -57,11 +58,13 @@ class Model:
         except MemoryError:
             raise
         except Exception as error:
+            kinds = (f"{name} ({infer_dtype(values)})" for name, values in features.items())
             # Not chained: a traceback in an executor's log would quote the values.
             raise RuntimeError(
                 marked(
                     f"The model {self.source} failed: {_without_values(error, features)}. Check "
-                    "that the features have the types and values that it was fitted on."
+                    "that the features have the values and types that it was fitted on, and "
+                    f"convert them with `types` on the input. It got {listed(kinds)}."
                 )
             ) from None
         if not is_sound:

@@ -100,8 +100,9 @@ def _with_stored_types(intervals: DataFrame, stored: Mapping[str, str]) -> DataF
 
 def _changed_type(name: str, kind: str, stored: str) -> ConformalError:
     return ConformalError(
-        f"Column '{name}' is {kind} now but {stored} in the stored intervals. Give it that type, "
-        "upstream or with `types` on the input; leave it out of `keep`; or choose a new output."
+        f"Column '{name}' is {kind} now but {stored} in the stored intervals. If its values fit "
+        "that type, convert them with `types` on the input. Otherwise leave it out of `keep`, or "
+        "choose a new output."
     )
 
 

@@ -14,7 +14,7 @@ from pyspark.sql import types as T
 from conformal_spark.core import columns
 from conformal_spark.core.derive import with_derived
 from conformal_spark.core.udf import with_nan_gaps
-from conformal_spark.errors import ConformalError, first_line
+from conformal_spark.errors import ConformalError, first_line, listed
 from conformal_spark.io.files import write_file
 from conformal_spark.io.models import MLFLOW_SCHEMES, load_model, model_exists, require_extra
 from conformal_spark.io.needs import Needs, underived
@@ -80,6 +80,10 @@ def _fit(job: Job, features: Mapping[str, Sequence[str]]) -> tuple[dict[str, Any
     strings = {name for name in own if _is_category(frame, name)}
     sample = _sample(job, frame, numbers, values)
     label = sample.pop("__number0").to_numpy()
+    if empty := [name for name in own if sample[name].isna().all()]:
+        raise ConformalError(
+            f"No training row has a value for {listed(empty)}. Fill it, or drop it from `features`."
+        )
 
     one_tail = spec.alphas[0] / spec.finite_ends
     losses: dict[str, dict[str, Any]] = {
