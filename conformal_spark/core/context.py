@@ -51,13 +51,19 @@ class Context:
         known = {one.name: facts.get(one.name) for one in fields(cls)}
         return cls(**{name: value for name, value in known.items() if value is not None})
 
+    @property
+    def column_names(self) -> list[str]:
+        return list({**self.key_types, **self.column_types, **self.derive_types})
+
     def reproduced(self, frame: DataFrame, spec: Spec, needed: Iterable[str]) -> DataFrame:
         """`frame` with the derived columns, meaning what they meant in the calibration."""
         self._check_zone(frame.sparkSession)
         for name, kind in self.derive_types.items():
             if (found := columns.field(frame, name)).dataType.simpleString() != kind:
                 frame = columns.recast(frame, found.name, self._as_calibrated(frame, name, spec))
-        frame = with_derived(frame, spec, [*spec.interval_inputs, *needed])
+        # Format 1 stored no such types, and derived its groups from NaN as from a number.
+        keeps_nan = bool(spec.defining_derive) and not self.derive_types
+        frame = with_derived(frame, spec, [*spec.interval_inputs, *needed], keeps_nan)
         columns.check_key_kinds(frame, self.key_types, "the calibration")
         for name, kind in self.column_types.items():
             _check_type(frame, name, kind)
@@ -66,6 +72,9 @@ class Context:
     def _as_calibrated(self, frame: DataFrame, name: str, spec: Spec) -> Column:
         kind, value = self.derive_types[name], columns.column(frame, name)
         _check_type(frame, name, kind)
+        if columns.field(frame, name).dataType.simpleString() == "float":
+            # A plain cast would make 0.1 into 0.100000001, on the other side of a cut point.
+            value = value.cast("string").cast("double")
         if columns.kind_of(kind) == "bigint" and expressions.takes_fractions(
             frame.sparkSession, self.derive_types, spec.defining_derive, name, spec.group_columns
         ):
@@ -73,7 +82,11 @@ class Context:
             return value if is_whole else F.nanvl(value.cast("double"), F.lit(None))
         if not (columns.kind_of(kind) == "bigint" or kind.startswith("decimal")):
             return value.cast(kind)
-        return columns.exactly(frame, name, kind, _changed(frame, name, kind))
+        complaint = (
+            f"Column '{name}' has a value that does not fit {kind}, its type in the calibration. "
+            "Round it upstream, or calibrate again on rows of the new type."
+        )
+        return columns.exactly(frame, name, kind, complaint)
 
     def _check_zone(self, spark: SparkSession) -> None:
         here = spark.conf.get(_ZONE)

@@ -1,5 +1,6 @@
 """Add the derived columns, each a repeatable function of its own row without the label."""
 
+import math
 from collections.abc import Iterable, Iterator
 
 from pyspark.errors import AnalysisException, ParseException
@@ -9,11 +10,14 @@ from pyspark.sql import functions as F
 from conformal_spark.core import columns
 from conformal_spark.core.expressions import analyse
 from conformal_spark.errors import ConformalError, first_line
-from conformal_spark.spec import Spec, folded
+from conformal_spark.spec import Spec, folded, mentions
 
 
-def with_derived(frame: DataFrame, spec: Spec, needed: Iterable[str]) -> DataFrame:
+def with_derived(
+    frame: DataFrame, spec: Spec, needed: Iterable[str], keeps_nan: bool = False
+) -> DataFrame:
     """Add each derived column that this input allows. Those in `needed` must succeed."""
+    frame = frame if keeps_nan else _with_one_kind_of_gap(frame, spec)
     needed = set(map(folded, needed))
     failures: list[str] = []
     for name, expression in spec.derive.items():
@@ -32,6 +36,19 @@ def with_derived(frame: DataFrame, spec: Spec, needed: Iterable[str]) -> DataFra
         if problem := next(_problems(frame, expression, spec.label), None):
             raise ConformalError(f"derive.{name} {problem}")
         frame = extended
+    return frame
+
+
+def _with_one_kind_of_gap(frame: DataFrame, spec: Spec) -> DataFrame:
+    """Spark puts NaN above every number, and which of the two marks a gap depends on the writer."""
+    for name, kind in frame.dtypes:
+        users = " ".join(sql for sql in spec.derive.values() if mentions(sql, name))
+        if users and kind in ("float", "double"):
+            # SQL that asks for NaN finds all gaps as NaN.
+            wants_nan = any(mentions(users, test) for test in ("isnan", "nanvl"))
+            gap = F.lit(math.nan if wants_nan else None).cast(kind)
+            value = F.coalesce(F.nanvl(columns.column(frame, name), gap), gap)
+            frame = columns.recast(frame, name, value)
     return frame
 
 

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from conformal_spark.core.columns import has_column
-from conformal_spark.core.frames import fail, sql_name
+from conformal_spark.core.frames import fail, sql_name, sql_text
 from conformal_spark.errors import ConformalError, did_you_mean, listed
 from conformal_spark.io.lines import first_line_where, mark, text_lines
 from conformal_spark.settings import Source
@@ -63,7 +63,8 @@ def checked_rows(parsed: DataFrame, source: Source, required: Iterable[str]) -> 
     if source.encoding in ("utf-8", "utf8"):
         _check_utf8(spark, source)
     # As a plain column, a cell could be filtered inside the parser, ahead of the checks.
-    opaque = {name: F.expr(f"nullif({sql_name(name)}, '')") for name in cells}
+    missing = sql_text(source.option("nullValue") or "")
+    opaque = {name: F.expr(f"nullif({sql_name(name)}, {missing})") for name in cells}
     return parsed.where(_is_data(cells, source)).drop(_RAGGED).withColumns(opaque)
 
 
@@ -72,9 +73,11 @@ def line_of(parsed: DataFrame, source: Source, name: str, digest: int) -> str:
     record = F.coalesce(F.col(_RAGGED), _joined(_cells(parsed), source))
     first = F.regexp_extract(record, r"^\s*([^\r\n]*)", 1)
     matching = parsed.where(F.xxhash64(sql_name(name)) == digest)
-    found = matching.select(_fingerprint(first)).take(1)
-    lines = text_lines(parsed.sparkSession, source)
-    return first_line_where(lines, _fingerprint(F.col("value")) == found[0][0]) if found else ""
+    header = F.lit(_separator(source).join(_cells(parsed)))
+    for line, header_line in matching.select(_fingerprint(first), _fingerprint(header)).take(1):
+        lines, is_it = text_lines(parsed.sparkSession, source), _fingerprint(F.col("value")) == line
+        return first_line_where(lines, is_it, skip=int(line == header_line))
+    return ""
 
 
 def _fingerprint(line: Column) -> Column:

@@ -21,23 +21,32 @@ def mark(name: str, text: Column) -> Column:
     return F.concat(F.lit(f"[[line:{name.encode().hex()}:"), digest, F.lit("]]"))
 
 
-def text_lines(spark: SparkSession, source: Source) -> DataFrame:
+def text_lines(spark: SparkSession, source: Source, whole_files: bool = False) -> DataFrame:
     """The source's lines as `value`, undecoded."""
     options = {"recursiveFileLookup": "true"} | source.listing_options
+    if separator := source.option("lineSep"):
+        options["lineSep"] = separator
     if source.encoding.startswith(("utf-16", "utf-32")):
         options["lineSep"] = "\n"  # The two halves of CRLF are not adjacent.
-    return spark.read.options(**options).text(source.name)
+    return spark.read.options(**options).text(source.name, wholetext=whole_files)
 
 
-def first_line_where(lines: DataFrame, condition: Column) -> str:
-    """Such as ", line 12", for the first of `text_lines` that matches; empty if none does."""
+def first_line_where(lines: DataFrame, condition: Column, skip: int = 0) -> str:
+    """Such as ", line 12", for the first of `text_lines` that matches; empty if none does.
+
+    The first `skip` matches of each file do not count.
+    """
     placed = lines.selectExpr(
         "value",
         "_metadata.file_path AS file",
         "_metadata.file_block_start AS block",
         "monotonically_increasing_id() AS position",
     )
-    [first] = one_row(placed.where(condition), "min(struct(file, block, position))")
+    matches = placed.where(condition)
+    if skip:
+        nth = F.expr("row_number() OVER (PARTITION BY file ORDER BY block, position)")
+        matches = matches.withColumn("nth", nth).where(F.col("nth") > skip)
+    [first] = one_row(matches, "min(struct(file, block, position))")
     if first is None:
         return ""
     place = F.struct("block", "position")

@@ -17,6 +17,7 @@ class Needs:
     derived_keys: Sequence[str] = ()
     settled: Mapping[str, str] = field(default_factory=dict)  # kinds that the calibration fixed
     stored: Mapping[str, str] | None = None  # in scoring: the types of earlier runs' intervals
+    whole: Sequence[str] = ()  # in calibration: the integers among those, so that 03 stays 3
 
     @property
     def required(self) -> list[str]:

@@ -12,8 +12,9 @@ from pyspark.sql import types as T
 
 from conformal_spark.errors import ConformalError, first_line
 from conformal_spark.io import csv
+from conformal_spark.io.json_lines import refuse_partial_records
 from conformal_spark.io.lines import first_line_where, text_lines
-from conformal_spark.io.partitions import keeps_its_type, partition_values
+from conformal_spark.io.partitions import as_named, keeps_its_type, partition_values
 from conformal_spark.io.spark_errors import explained
 from conformal_spark.settings import Source
 from conformal_spark.spec import folded
@@ -26,6 +27,7 @@ _BY_FORMAT = {
     "orc": {"mergeSchema": "true"},
     "json": {"mode": "FAILFAST"},
 }
+_SPELLED_IN_JSON = ("string", "date", "timestamp", "timestamp_ntz")
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ def open_source(
     try:
         if source.table:
             return Opened(spark.read.options(**source.options).table(source.table))
+        if source.file_format == "json":
+            refuse_partial_records(spark, source)
         frame = _reader(spark, source).load(source.name)
         if source.file_format not in PLAIN_FORMATS:
             return Opened(frame)
@@ -50,10 +54,10 @@ def open_source(
         if source.file_format == "csv":
             parsed = csv.parse_csv(_reader(spark, source), frame, source, folders)
             rows = csv.checked_rows(parsed, source, required)
-            return Opened(rows, frozenset(rows.columns), folders)
+            return Opened(as_named(rows, folders), frozenset(rows.columns), folders)
         return _with_text(frame, source, folders, kinds)
     except (PySparkException, Py4JJavaError) as error:
-        raise _unreadable(spark, source, error) from None
+        raise _unreadable(source, error) from None
 
 
 def files_under(spark: SparkSession, source: Source) -> list[str]:
@@ -106,21 +110,15 @@ def _with_text(
         if column.name in folders:
             if not keeps_its_type(column.dataType, folders[column.name], expected):
                 text.add(column.name)
-        elif source.file_format == "json" and expected == "string":
+        elif source.file_format == "json" and expected in _SPELLED_IN_JSON:
             text.add(column.name)
     fields = [T.StructField(f.name, T.StringType()) if f.name in text else f for f in frame.schema]
     if fields != frame.schema.fields:
         frame = _reader(frame.sparkSession, source).schema(T.StructType(fields)).load(source.name)
-    return Opened(frame, frozenset(text), folders)
+    return Opened(as_named(frame, folders), frozenset(text), folders)
 
 
-def _unreadable(spark: SparkSession, source: Source, error: Exception) -> ConformalError:
-    if source.file_format == "json" and "Malformed records" in str(error):
-        is_malformed = F.expr("trim(value) != '' AND json_object_keys(value) IS NULL")
-        return ConformalError(
-            f"Cannot read {source.name}{first_line_where(text_lines(spark, source), is_malformed)}:"
-            " it is not JSON. Each line must be one whole record."
-        )
+def _unreadable(source: Source, error: Exception) -> ConformalError:
     cause = first_line(Exception(getattr(error, "java_exception", error)))
     what = "table's name" if source.table else f"path, and that it holds {source.file_format} files"
     return explained(error) or ConformalError(

@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from urllib.parse import unquote
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
+from conformal_spark.core.frames import sql_name, sql_text, sql_texts
 from conformal_spark.settings import Source
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -27,6 +29,17 @@ def partition_values(frame: DataFrame, source: Source) -> dict[str, set[str]]:
     reader = frame.sparkSession.read.options(**source.listing_options).schema("__none int")
     names = reader.load(source.name, source.file_format).columns[1:]
     return {name: written[name.lower()] - {_NULL} for name in names}
+
+
+def as_named(frame: DataFrame, folders: Mapping[str, set[str]]) -> DataFrame:
+    """pyarrow and DuckDB escape Zürich as UTF-8, and Spark unescapes it as Latin-1."""
+    for name, values in folders.items():
+        if foreign := [value for value in values if not value.isascii()]:
+            garbled = (value.encode().decode("latin-1") for value in foreign)
+            keys, meant = (sql_texts(map(sql_text, texts)) for texts in (garbled, foreign))
+            mended = f"try_element_at(map_from_arrays({keys}, {meant}), {sql_name(name)})"
+            frame = frame.withColumn(name, F.coalesce(F.expr(mended), sql_name(name)))
+    return frame
 
 
 def keeps_its_type(kind: T.DataType, values: Collection[str], expected: str | None) -> bool:

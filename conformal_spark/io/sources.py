@@ -10,6 +10,7 @@ from pyspark.sql import functions as F
 from conformal_spark.core import columns
 from conformal_spark.core.frames import one_row, sql_name
 from conformal_spark.errors import ConformalError, first_line
+from conformal_spark.io.lost_in_text import refuse_codes_as_floats
 from conformal_spark.io.needs import Needs
 from conformal_spark.io.opening import PLAIN_FORMATS, Opened, open_source
 from conformal_spark.io.text_types import kinds_to_carry, kinds_to_compute_with, named
@@ -24,13 +25,23 @@ _HEAD_ROWS = 100
 
 def read_source(spark: SparkSession, source: Source, run_id: str, needs: Needs) -> DataFrame:
     expected = _expected_types(source, needs)
-    kinds = {name: columns.kind_of(kind) for name, kind in expected.items()}
-    frame = typed(open_source(spark, source, needs.required, kinds), source, needs)
+    kinds = dict.fromkeys(needs.whole, "bigint")
+    kinds |= {name: columns.kind_of(kind) for name, kind in expected.items()}
+    opened = open_source(spark, source, needs.required, kinds)
+    refuse_codes_as_floats(opened.frame, _calibrated_codes(opened, source, needs), source)
+    frame = typed(opened, source, needs)
     if source.where:
         frame = select_from(frame, f"WHERE (\n{source.where}\n)", {"run_id": run_id})
     if source.file_format in PLAIN_FORMATS:
         frame = _settle_empty_columns(frame, source, needs, expected)
     return frame
+
+
+def _calibrated_codes(opened: Opened, source: Source, needs: Needs) -> list[str]:
+    """Without the groups, whose unseen values the gate reports."""
+    strings = [name for name, kind in needs.settled.items() if kind == "string"]
+    exempt = named(opened.frame, [*source.types, *needs.keys, *opened.folders])
+    return sorted(named(opened.frame, strings) & opened.text - exempt)
 
 
 def typed(opened: Opened, source: Source, needs: Needs) -> DataFrame:

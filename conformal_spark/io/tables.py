@@ -86,6 +86,8 @@ SCHEMAS = {
         ("input", _TEXT, "Where the step's rows were read and how they were filtered, as JSON"),
         ("gate", _TEXT, "For score and evaluate: passed, failed or inconclusive"),
         ("n_discoveries", _COUNT, "For evaluate: rows written to discoveries"),
+        ("empty_texts", T.ArrayType(_TEXT), "For calibrate: the columns that held empty strings"),
+        ("row_sample", _TEXT, "For calibrate: hashes of about 1,000 rows, to know them by later"),
     ),
 }
 TABLES = ("thresholds", "intervals", "coverage", "discoveries", "runs")

@@ -32,9 +32,14 @@ _FORMS = {
     "boolean": "true|false",
     "date": r"\d{4}-\d\d-\d\d([ T]00:00(:00(\.0+)?)?)?",
     "timestamp": rf"\d{{4}}-\d\d-\d\d({_TIME} ?(Z|UTC|[-+]\d\d:?\d\d)?)?",
+    "timestamp_ntz": rf"\d{{4}}-\d\d-\d\d({_TIME})?",
     "odd_date": _ODD_DATE,
     "odd_number": r"[-+(−$€£]* ?\d[\d.,' \u00a0\u202f]*[ %$€£)-]*",  # noqa: RUF001
 }
+_TIMES = (
+    "Write yyyy-MM-dd HH:mm:ss (in pandas' to_json, `date_format='iso'`), or set "
+    "`timestampFormat` under `options`."
+)
 _REMEDIES = {
     "double": "For decimal commas set `decimal: ','` on the input; save numbers without units or "
     "thousands separators, and keep the header to one line.",
@@ -43,6 +48,8 @@ _REMEDIES = {
     NUMBER: "For decimal commas set `decimal: ','` on the input; save numbers without units or "
     "thousands separators; for integers of over 15 digits, set `bigint` under `types`.",
     "date": "Set its spelling on the input, such as `options: {dateFormat: dd/MM/yyyy}`.",
+    "timestamp": _TIMES,
+    "timestamp_ntz": f"It takes local times, without an offset. {_TIMES}",
 }
 
 
@@ -62,7 +69,7 @@ def _parsed(text: str, kind: str, source: Source, is_declared: bool = False) -> 
         swapped = text if source.decimal == "." else f"translate({text}, ',.', '.,')"
         # Java would take `5d` and `5F` for 5.
         suffixed = f"right({text}, 1) IN ('d', 'D', 'f', 'F') AND {text} NOT ILIKE '%inf'"
-        value = f"if({suffixed}, NULL, try_cast({swapped} AS double))"
+        value = f"if({suffixed}, NULL, nanvl(try_cast({swapped} AS double), NULL))"
         too_long = f"length({text}) > 15 AND {text} RLIKE '^-?[0-9]+$'"
         return value if kind == "double" else f"if({too_long}, NULL, {value})"
     if kind == "bigint":
@@ -70,9 +77,8 @@ def _parsed(text: str, kind: str, source: Source, is_declared: bool = False) -> 
         # pandas writes 7.0 for 7 in a column with gaps.
         pattern = sql_text(f"^({digits})([{source.decimal}]0+)?$")
         return f"try_cast(regexp_extract(trim({text}), {pattern}) AS bigint)"
-    form = kind.removesuffix("_ntz")
-    standard = f"if({_has_form(text, form, source)}, try_cast(trim({text}) AS {kind}), NULL)"
-    if spelling := source.option(f"{form}Format"):
+    standard = f"if({_has_form(text, kind, source)}, try_cast(trim({text}) AS {kind}), NULL)"
+    if spelling := source.option(kind.removesuffix("_ntz") + "Format"):
         spelled = f"cast(try_to_timestamp({text}, {sql_text(spelling)}) AS {kind})"
         return f"coalesce({spelled}, {standard})"
     return standard

@@ -6,6 +6,8 @@ from conformal_spark import run_ids
 from conformal_spark.core.calibration import Calibration
 from conformal_spark.core.fitting import row_counts
 from conformal_spark.core.model import Model
+from conformal_spark.io.lost_in_text import with_empty_text
+from conformal_spark.io.needs import underived
 from conformal_spark.report.terminal import calibration_summary
 from conformal_spark.tasks.job import Job
 from conformal_spark.tasks.stored import InUse
@@ -21,6 +23,8 @@ def calibrate(job: Job, rows: DataFrame, models: Mapping[str, Model]) -> InUse:
     written = job.draft("thresholds", calibration.thresholds)
     job.summaries.append(calibration_summary(calibration, written, job.run_id))
     usable, excluded = row_counts(calibration.stored, calibration.spec)
+    read = underived(calibration.spec, calibration.context.column_names)
+    empty_texts = with_empty_text(rows, read, job.source("calibration"))
     job.record(
         "calibrate",
         "calibration",
@@ -29,6 +33,7 @@ def calibrate(job: Job, rows: DataFrame, models: Mapping[str, Model]) -> InUse:
         n_rows=usable + excluded,
         n_invalid=excluded,
         n_written=calibration.stored.rows,
+        empty_texts=empty_texts,
         started_at=started,
     )
-    return InUse(calibration, job.run_id, age_days=0)
+    return InUse(calibration, job.run_id, age_days=0, empty_texts=empty_texts)

@@ -6,11 +6,13 @@ from dataclasses import replace
 from pyspark.sql import DataFrame
 
 from conformal_spark.core.calibration import resolved
+from conformal_spark.core.columns import kind_of
 from conformal_spark.core.context import Context
 from conformal_spark.core.derive import with_derived
 from conformal_spark.core.frames import sql_name
 from conformal_spark.core.gate import Outcome
 from conformal_spark.errors import ConformalError
+from conformal_spark.io.lost_in_text import refuse_ambiguous_gaps
 from conformal_spark.io.models import load_models
 from conformal_spark.io.needs import needs_of, underived
 from conformal_spark.settings import Config
@@ -63,7 +65,7 @@ def _run_on_rows(
         in_use = load_calibration(job, record, is_pinned=pinned is not None)
         spec, context = in_use.calibration.spec, in_use.calibration.context
         apart.use_stored("calibration", record)
-    stored_types = job.history.interval_types(besides=job.run_id) if "score" in steps else {}
+    stored_types = job.history.interval_types(besides=job.run_id)
     rows = _open_inputs(job, steps, spec, context, stored_types)
     apart.check(rows)
     # Scoring is published before late labels are matched, so check those now.
@@ -72,6 +74,8 @@ def _run_on_rows(
     if "calibrate" in steps:
         with progress(job.spark, "calibrate"):
             in_use = calibrate(job, rows["calibration"], models)
+    for name in rows.keys() - {"calibration"}:
+        refuse_ambiguous_gaps(rows[name], in_use.empty_texts, job.source(name))
     written = None
     if "score" in steps:
         with progress(job.spark, "score"):
@@ -107,7 +111,10 @@ def _open_inputs(
         # With late labels, the audit reads its columns from the scored rows.
         audited = step == "evaluate" or (step == "score" and job.config.inputs.labels is not None)
         needs = needs_of(spec, labelled=step != "score", audited=audited, context=context)
-        if step == "score":
+        if step == "calibrate":
+            whole = [name for name, kind in stored_types.items() if kind_of(kind) == "bigint"]
+            needs = replace(needs, whole=whole)
+        elif step == "score":
             needs = replace(needs, stored=stored_types, keys=[*needs.keys, *_keys_in_sql(job)])
         frame = rows[INPUT_OF[step]] = job.read(INPUT_OF[step], needs)
         if context is None and len(steps) > 1:

@@ -1,7 +1,7 @@
 """Choose and load a stored calibration, and hold the config to it."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pyspark.sql import Row
@@ -28,6 +28,7 @@ class InUse(NamedTuple):
     calibration: Calibration
     run_id: str
     age_days: float
+    empty_texts: Sequence[str]
 
 
 def choose_calibration(job: Job, pinned: str | None, audits_only: bool) -> Row:
@@ -74,7 +75,7 @@ def load_calibration(job: Job, record: Row, is_pinned: bool, with_models: bool =
     thresholds = Thresholds.of(job.history.rows_of(record))
     context = Context.stored(record.asDict())
     calibration = Calibration(spec, record.calibration_id, context, thresholds, models)
-    return InUse(calibration, run_id, _age_days(job, run_id))
+    return InUse(calibration, run_id, _age_days(job, run_id), record.empty_texts or ())
 
 
 def _age_days(job: Job, calibration_run: str) -> float:
