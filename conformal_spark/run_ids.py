@@ -6,7 +6,10 @@ from datetime import UTC, datetime
 from conformal_spark.errors import ConformalError
 
 _DATE = r"\d{4}-\d\d-\d\d"
-_COMPACT_DATE = re.compile(r"^(20\d\d)(0[1-9]|1[0-2])([0-3]\d)(?!\d)")
+_TIME = r"[T ]\d\d(:?\d\d){0,2}(\.\d+)?(Z|[-+]\d\d:?\d\d)?"
+_DATED = re.compile(rf"(?<!\d){_DATE}({_TIME})?(?!\d)")
+_COMPACT_DATE = re.compile(r"(?<!\d)(20\d\d)(0[1-9]|1[0-2])([0-3]\d)((?:\d\d){0,3})(?!\d)")
+_YEAR_LAST = re.compile(r"(?<!\d)\d\d?[-./_]\d\d?[-./_]20\d\d(?!\d)")
 _FORMAT = "%Y-%m-%dT%H:%M:%S.%fZ"
 # Text and numbers in turn, starting with text.
 SortKey = tuple[str | int, ...]
@@ -26,12 +29,11 @@ def checked(run_id: str) -> str:
 
 
 def moment(run_id: str) -> datetime | None:
-    """The time that an ISO date or timestamp names; UTC unless it says otherwise."""
-    text = _with_dashes(run_id)
-    if not re.fullmatch(rf"{_DATE}([T ]\d.*)?", text):
+    """The time that an ISO date or timestamp in the id names; UTC unless it says otherwise."""
+    if (written := _DATED.search(_with_dashes(run_id))) is None:
         return None
     try:
-        found = datetime.fromisoformat(text)
+        found = datetime.fromisoformat(written.group())
         return found.replace(tzinfo=found.tzinfo or UTC).astimezone(UTC)
     except (ValueError, OverflowError):
         return None
@@ -39,8 +41,9 @@ def moment(run_id: str) -> datetime | None:
 
 def sort_key(run_id: str) -> SortKey:
     """Numbers sort by value, v9 before v10, and times by the instant, however spelled."""
-    at = moment(run_id)
-    text = at.strftime(_FORMAT).removesuffix("T00:00:00.000000Z") if at else _with_dashes(run_id)
+    text = _with_dashes(run_id)
+    if at := moment(run_id):
+        text = _DATED.sub(at.strftime(_FORMAT).removesuffix("T00:00:00.000000Z"), text, count=1)
     pieces = re.split(r"(\d+)", text.lower())
     return tuple(int(piece) if index % 2 else piece for index, piece in enumerate(pieces))
 
@@ -50,22 +53,38 @@ def order(run_id: str) -> tuple[SortKey, str]:
     return sort_key(run_id), run_id
 
 
-def horizon(run_id: str) -> SortKey:
-    """The last key that is not in this run's future. A date covers its whole day."""
-    key = sort_key(run_id)
-    return (*key[:-1], "\x7f") if re.search(f"{_DATE}$", _with_dashes(run_id)) else key
+def is_after(other: str, run_id: str) -> bool:
+    """Whether `other` is in this run's future. A date covers its whole day."""
+    theirs, ours = moment(other), moment(run_id)
+    if not (theirs and ours):
+        return sort_key(other) > sort_key(run_id)
+    if not re.search(_DATE + _TIME, _with_dashes(run_id)):
+        return theirs.date() > ours.date()
+    return theirs > ours
 
 
 def in_sequence(first: str, second: str) -> bool:
-    """Whether the ids tell which came first: `v9` and `v10` do; `old` and `new` do not."""
-    dated = [bool(re.match(_DATE, _with_dashes(run_id))) for run_id in (first, second)]
-    if any(dated):
-        return all(dated)
-    for index, (a, b) in enumerate(zip(sort_key(first), sort_key(second), strict=False)):
-        if a != b:
-            return isinstance(a, int) or (index > 0 and "" in (a, b))
-    return True
+    """Whether the ids are of one series: `v9` and `v10` are; `old` and `new` are not."""
+    if moment(first) or moment(second):
+        return _before_date(first) == _before_date(second)
+    # A suffix may follow the last number, as in v9-fix.
+    texts = zip(sort_key(first)[:-1:2], sort_key(second)[:-1:2], strict=False)
+    are_equal = [a == b for a, b in texts]
+    return bool(are_equal) and all(are_equal)
+
+
+def has_year_last(run_id: str) -> bool:
+    """Such a date sorts by its day or by its month."""
+    return moment(run_id) is None and bool(_YEAR_LAST.search(run_id))
+
+
+def _before_date(run_id: str) -> str | None:
+    return _DATED.split(_with_dashes(run_id))[0].lower() if moment(run_id) else None
 
 
 def _with_dashes(run_id: str) -> str:
-    return _COMPACT_DATE.sub(r"\1-\2-\3", run_id)
+    def spelled(found: re.Match[str]) -> str:
+        year, month, day, time = found.groups()
+        return f"{year}-{month}-{day}" + (time and f"T{time}")
+
+    return _COMPACT_DATE.sub(spelled, run_id)

@@ -97,3 +97,29 @@ def test_a_dry_run_does_everything_but_publish(cli, source, inputs, tmp_path):
     for command in ("calibrate", "score", "evaluate", "run"):
         assert "dry run" in cli(command, "--run-id", "1", "--dry-run", inputs=inputs).out
     assert snapshot(tmp_path / "out") == before
+
+
+@pytest.mark.parametrize(
+    ("made", "run_id", "chosen"),
+    [
+        (["20260301", "20260308"], "2026030200", "20260301"),
+        (["cal-2026-03-01", "cal-2026-03-08"], "score-2026-03-02", "cal-2026-03-01"),
+        (["eu-2026-03-01", "us-2026-03-01"], "eu-2026-03-02", "eu-2026-03-01"),
+        (["2026-03-01-v2"], "2026-03-02-v2", "2026-03-01-v2"),
+    ],
+)
+def test_a_date_counts_anywhere_in_an_id(cli, inputs, made, run_id, chosen):
+    for other in made:
+        cli("calibrate", "--run-id", other, inputs=inputs)
+    cli("score", "--run-id", run_id, inputs=inputs).assert_exit(0, f"run {chosen} (1.0 days old)")
+
+
+@pytest.mark.parametrize(
+    ("made", "run_id"),
+    [(["3f2a9c1", "9b07e44"], "7d1c0aa"), (["25-02-2026", "01-03-2026"], "28-03-2026")],
+)
+def test_ids_whose_numbers_are_no_order_need_a_pin(cli, inputs, made, run_id):
+    for other in made:
+        cli("calibrate", "--run-id", other, inputs=inputs)
+    cli("score", "--run-id", run_id, inputs=inputs).assert_refused("--calibration")
+    cli("score", "--run-id", made[0], inputs=inputs).assert_exit(0, f"of run {made[0]} ")

@@ -1,9 +1,13 @@
 """The `runs` table: which steps have finished, and which calibration a run may use."""
 
 import json
+import re
 from collections.abc import Iterable
 from functools import cached_property
+from urllib.parse import unquote
 
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, Row
 
 from conformal_spark import run_ids
@@ -11,6 +15,8 @@ from conformal_spark.errors import ConformalError
 from conformal_spark.io.store import Store
 from conformal_spark.io.tables import RUN, TABLE_OF, refuse_later_format
 from conformal_spark.spec import Spec, folded
+
+_STEP_FOLDER = re.compile(rf"\S+/{RUN}=[^/]+/step=\w+")
 
 
 def stored_spec(record: Row) -> Spec:
@@ -21,10 +27,22 @@ def newest(ids: Iterable[str]) -> str:
     return max(ids, key=run_ids.order)
 
 
+def _read_runs(store: Store) -> list[Row]:
+    runs = store.read("runs")
+    try:
+        return [] if runs is None else runs.drop("started_at", "finished_at").collect()
+    except (PySparkException, Py4JJavaError) as error:
+        if (folder := _STEP_FOLDER.search(str(error))) is None:
+            raise
+        raise ConformalError(
+            f"The record in {unquote(folder.group())} cannot be read. Restore that folder, or "
+            "delete it and repeat that step of the run."
+        ) from None
+
+
 class History:
     def __init__(self, store: Store) -> None:
-        self._store, runs = store, store.read("runs")
-        self._records = [] if runs is None else runs.drop("started_at", "finished_at").collect()
+        self._store, self._records = store, _read_runs(store)
         refuse_later_format(
             store.name, max((record.format_version or 0 for record in self._records), default=0)
         )
@@ -59,15 +77,26 @@ class History:
 
     def calibration_for(self, run_id: str, is_given: bool) -> Row:
         """The run's own calibration, or the last one that is not in its future."""
-        begun, horizon = self._begun(), run_ids.horizon(run_id)
-        if not (earlier := [run for run in begun if run_ids.sort_key(run) <= horizon]):
+        begun = self._begun()
+        if run_id in begun:
+            return self.pinned_calibration(run_id)
+        if run_ids.has_year_last(run_id):
+            raise ConformalError(
+                f"The run id '{run_id}' does not tell which calibrations are before it. Spell "
+                "dates as 2026-03-01, or choose one with --calibration."
+            )
+        if not (earlier := [run for run in begun if not run_ids.is_after(run, run_id)]):
             raise self._no_calibration(f"at or before run id '{run_id}'")
-        record = self.pinned_calibration(run_id if run_id in begun else newest(earlier))
-        chosen = record[RUN]
-        if is_given and run_ids.in_sequence(chosen, run_id):
+        series = [run for run in earlier if run_ids.in_sequence(run, run_id)]
+        chosen = newest(series or earlier)
+        record = self.pinned_calibration(chosen)
+        if is_given and series:
             return record
         for other, made in self.calibrated_at.items():
-            is_placed = run_ids.in_sequence(other, chosen if other in earlier else run_id)
+            if other in earlier:
+                is_placed = run_ids.in_sequence(other, chosen)
+            else:
+                is_placed = bool(run_ids.moment(other) and run_ids.moment(run_id))
             if made > self.calibrated_at[chosen] and not is_placed:
                 raise ConformalError(
                     f"The calibration '{other}' was made after '{chosen}', but its id does not "
