@@ -16,39 +16,63 @@ from conformal_spark.core.frames import (
 )
 from conformal_spark.core.thresholds import naming
 from conformal_spark.spec import Spec
-from conformal_spark.stats.evidence import SIGNIFICANCE, holm_cutoff, weigh
+from conformal_spark.stats.evidence import SIGNIFICANCE, holm_cutoff, weigh, weigh_worse_side
 
 # Starting Python workers takes longer than weighing this many segments on the driver.
 DRIVER_SEGMENTS = 2_000
 _WEIGHED = ("coverage_low", "coverage_high", "p_value", "p_if_doubled")
-_EVIDENCE = ("n", "n_covered", "n_tested", "expected_misses", "pair_noise", "alpha")
+_EVIDENCE = (
+    "n",
+    "n_covered",
+    "n_below",
+    "n_above",
+    "n_tested",
+    "expected_misses",
+    "pair_noise",
+    "alpha",
+)
+# Of the gate's false alarms, each of two equal tails may add this share.
+_SIDE_LEVEL = 0.1
 
 
-def with_evidence(counts: DataFrame) -> DataFrame:
-    """Add `row_id` and the columns of `weigh`, and store the result."""
+def with_evidence(counts: DataFrame, equal_tails: bool = False) -> DataFrame:
+    """Add `row_id`, the columns of `weigh` and, for equal tails, `p_one_side`. Store the result."""
+    names = [*_WEIGHED, *["p_one_side"] * equal_tails]
+
+    def evidence(table: pd.DataFrame) -> pd.DataFrame:
+        table = weigh(table)
+        return table.assign(p_one_side=weigh_worse_side(table)) if equal_tails else table
+
     counts, segments = materialise(counts.withColumn("row_id", F.monotonically_increasing_id()))
-    added = ", ".join(f"{name} double" for name in _WEIGHED)
+    added = ", ".join(f"{name} double" for name in names)
     if segments <= DRIVER_SEGMENTS:
         table = pd.DataFrame([tuple(row) for row in counts.collect()], columns=counts.columns)
-        weighed = weigh(table).astype(object)
+        weighed = evidence(table).astype(object)
         schema = ", ".join(f"{name} {kind}" for name, kind in counts.dtypes)
         rows = weighed.where(weighed.notna(), None).to_dict("records")
         return local_frame(counts.sparkSession, rows, f"{schema}, {added}")
 
     def batches(inputs: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
-        return (weigh(batch)[list(_WEIGHED)] for batch in inputs)
+        return (evidence(batch)[names] for batch in inputs)
 
     udf = F.pandas_udf(batches, added).asNondeterministic()  # type: ignore[call-overload]
     weighed_rows = counts.withColumn("weighed", udf(F.struct(*_EVIDENCE)))
     return weighed_rows.select(*counts.columns, "weighed.*").localCheckpoint()
 
 
-def is_under(cutoff: float, tolerance: float | None) -> str:
-    shortfall = "try_divide(n - n_covered, n_tested) - alpha"
+def is_under(cutoff: float, tolerance: float | None, equal_tails: bool = False) -> str:
     # One point of coverage would excuse ten times the promised misses at alpha 0.001.
     allowed = "least(0.01D, alpha / 2)" if tolerance is None else sql_double(tolerance)
-    # The 1e-12 keeps a shortfall that equals the tolerance from passing it by a rounding error.
-    return f"p_value < {sql_double(cutoff)} AND {shortfall} > {allowed} + 1e-12D"
+
+    def exceeds(misses: str, p_value: str, level: float) -> str:
+        # The 1e-12 keeps a shortfall that equals the tolerance from passing by a rounding error.
+        shortfall = f"try_divide({misses}, n_tested) - alpha"
+        return f"{p_value} < {sql_double(level)} AND {shortfall} > {allowed} + 1e-12D"
+
+    tests = [exceeds("n - n_covered", "p_value", cutoff)]
+    if equal_tails:
+        tests.append(exceeds("2 * greatest(n_below, n_above)", "p_one_side", cutoff * _SIDE_LEVEL))
+    return " OR ".join(tests)
 
 
 def significance_cutoff(weighed: DataFrame) -> float:
@@ -62,12 +86,13 @@ def coverage_table(
     counts: DataFrame, spec: Spec, calibration_id: str, tolerance: float | None
 ) -> DataFrame:
     """`counts` comes from `segment_counts` over `spec.reported`."""
-    weighed = with_evidence(counts)
+    equal_tails = spec.tails == "equal"
+    weighed = with_evidence(counts, equal_tails)
     cutoff = significance_cutoff(weighed)
     judged = weighed.selectExpr(
         "*",
         "try_divide(n_covered, n) AS coverage",
-        f"CASE WHEN {is_under(cutoff, tolerance)} THEN 'under'"
+        f"CASE WHEN {is_under(cutoff, tolerance, equal_tails)} THEN 'under'"
         f" WHEN p_value <= 1 AND p_if_doubled < {sql_double(cutoff)} THEN 'ok'"
         " ELSE 'too_few' END AS verdict",
     )

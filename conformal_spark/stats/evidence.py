@@ -90,6 +90,20 @@ def weigh(counts: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def weigh_worse_side(counts: pd.DataFrame) -> NDArray:
+    """The p-value of the side with more misses, if each side has half of the miss rate."""
+    tested = counts["n_tested"].to_numpy() > 0
+    m, expected, noise, below, above = (
+        counts[name].to_numpy(float)[tested]
+        for name in ("n_tested", "expected_misses", "pair_noise", "n_below", "n_above")
+    )
+    # A Beta's variance goes with rate * (1 - rate).
+    a, b = matching_beta(m, expected / 2, noise * (m - expected / 2) / (2 * (m - expected)))
+    p_value = np.full(len(counts), np.nan)
+    p_value[tested] = beta_binomial_cdf((m - np.maximum(below, above)).clip(0), m, a, b)
+    return p_value
+
+
 def holm_cutoff(tests: int, count_below: Callable[[float], int]) -> float:
     """The level below which a p-value is significant by Holm's (1979) step-down procedure.
 
