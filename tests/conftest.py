@@ -68,3 +68,12 @@ def source(tmp_path):
         return {"path": str(tmp_path / f"{name}.parquet")}
 
     return save
+
+
+@pytest.fixture
+def mlflow(tmp_path, monkeypatch):
+    """MLflow, with a registry of its own in local files."""
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
+    return pytest.importorskip("mlflow")

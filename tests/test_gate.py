@@ -5,9 +5,11 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import betabinom
 
 from conformal_spark import ConformalError, calibrate
 from conformal_spark.core.unusable import check_invalid_groups
+from conformal_spark.stats.evidence import weigh_worse_side
 from conformal_spark.stats.fallbacks import surprise
 from tests.support import by_segment, labelled, noisy, snapshot, spec, stored
 
@@ -195,3 +197,43 @@ def test_missing_labels_leave_the_earlier_verdict(cli, source, tmp_path):
     for labels in (strangers, day[:5]):
         evaluate(labels).assert_exit(3, "inconclusive", "earlier audit of 400 rows stays")
     assert snapshot(tmp_path / "out") == before
+
+
+def test_an_earlier_pass_does_not_excuse_renamed_groups(job, cli, source):
+    job("evaluate", judged(north=(900, 100), south=(900, 100))).assert_exit(0, ") passed")
+    renamed = {"evaluation": source("renamed", judged(North=(1000, 0)))}
+    done = cli("evaluate", "--run-id", "2", inputs=renamed, group_by="g")
+    done.assert_exit(3, "g = 'North'", "earlier audit of 2,000 rows stays")
+
+
+def test_a_group_without_labels_is_not_passed(job):
+    rows = judged(north=(900, 100), south=(500, 0))
+    rows.loc[rows.g == "south", "y"] = np.nan
+    job("evaluate", rows).assert_exit(0, ") inconclusive", "most of its rows have no label")
+
+
+@pytest.mark.parametrize(("below", "above", "verdict"), [(85, 415, "under"), (240, 260, "ok")])
+def test_equal_tails_are_audited_on_each_side(spark, below, above, verdict):
+    rows = spark.range(-2000, 2000).selectExpr("id y", "0 pred")
+    label = f"CASE WHEN id < {below} THEN -9999 WHEN id < {below + above} THEN 9999 ELSE 0 END y"
+    new = spark.range(5000).selectExpr(label, "0 pred")
+    [overall] = calibrate(rows, spec(tails="equal")).evaluate(new).collect()
+    assert (overall.coverage, overall.verdict) == (0.9, verdict)
+
+
+def test_one_side_follows_the_law_of_its_own_threshold():
+    rate = 10 / 100
+    counts = pd.DataFrame({"n_tested": [500], "n_below": 3, "n_above": 48}).assign(
+        expected_misses=500 * rate, pair_noise=500**2 * rate * (1 - rate) / 101
+    )
+    assert weigh_worse_side(counts) == pytest.approx([betabinom.sf(47, 500, 5, 95)])
+
+
+def test_a_key_of_another_type_is_refused_before_anything_is_published(cli, source, tmp_path):
+    day = judged(north=(9, 1)).reset_index()
+    labels = source("labels", day.astype({"index": float})) | {"key": "index"}
+    inputs = {"calibration": source("cal", REGIONS), "scoring": source("day", day)}
+    cli("run", inputs=inputs | {"labels": labels}).assert_refused("types: {index: bigint}")
+    assert not (tmp_path / "out").exists()
+    labels["types"] = {"index": "bigint"}
+    cli("run", inputs=inputs | {"labels": labels}).assert_exit(0, "Coverage 90.0%")

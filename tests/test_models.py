@@ -138,11 +138,7 @@ def test_skops_files_load_through_spark_uris(spark, tmp_path):
     np.testing.assert_array_equal(model.predict(ROWS[["x"]]), line().predict(ROWS[["x"]]))
 
 
-def test_mlflow_uris_resolve_to_a_version(spark, tmp_path, monkeypatch):
-    mlflow = pytest.importorskip("mlflow")
-    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
+def test_mlflow_uris_resolve_to_a_version(spark, tmp_path, mlflow):
     for seed in (1, 2):
         with mlflow.start_run() as run:
             mlflow.sklearn.log_model(

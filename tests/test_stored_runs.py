@@ -45,7 +45,7 @@ def test_a_repeated_step_voids_the_later_ones(cli, spark, source, inputs, tmp_pa
     assert (set(table("runs").step), len(table("coverage"))) == ({"calibrate", "score"}, 0)
     cli("evaluate", "--run-id", "1", **job).assert_exit(0)
     source("cal", noisy(600, 2, spread=(0.2, 0.2)))
-    cli("calibrate", "--run-id", "1", **job).assert_exit(0)
+    cli("calibrate", "--run-id", "1", **job).assert_exit(0, "voids the earlier evaluate and score")
     assert (list(table("runs").step), len(table("intervals"))) == (["calibrate"], len(NEW))
     cli("evaluate", "--run-id", "1", **job).assert_refused("calibrated again")
     cli("score", "--run-id", "1", **job).assert_exit(0)
@@ -69,6 +69,15 @@ def test_lost_and_doubled_files_are_noticed(cli, inputs, tmp_path):
     cli("report", "--html", tmp_path / "page.html").assert_refused("evaluate step", "half-written")
 
 
+def test_a_damaged_record_is_named_and_its_remedy_works(cli, inputs, tmp_path):
+    cli("run", "--run-id", "1", inputs=inputs).assert_exit(0)
+    [file] = (tmp_path / "out/runs").glob("*/step=score/*.parquet")
+    file.write_bytes(file.read_bytes()[:-20])
+    cli("score", "--run-id", "2", inputs=inputs).assert_refused("conformal_run=1/step=score cannot")
+    shutil.rmtree(file.parent)
+    cli("score", "--run-id", "1", inputs=inputs).assert_exit(0)
+
+
 def test_a_pipeline_can_be_saved_over_itself_and_notices_lost_thresholds(spark, tmp_path):
     rows, path = spark.createDataFrame(NEW), str(tmp_path / "model")
     ConformalEstimator(spec()).fit(rows).save(path)
@@ -81,11 +90,7 @@ def test_a_pipeline_can_be_saved_over_itself_and_notices_lost_thresholds(spark, 
         ConformalModel.load(path)
 
 
-def test_a_saved_pipeline_keeps_its_model_when_the_alias_moves(spark, tmp_path, monkeypatch):
-    mlflow = pytest.importorskip("mlflow")
-    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", (tmp_path / "mlruns").as_uri())
+def test_a_saved_pipeline_keeps_its_model_when_the_alias_moves(spark, tmp_path, mlflow):
     for slope in (2, 50):
         with mlflow.start_run():
             model = LinearRegression().fit(NEW[["x"]], slope * NEW.x)

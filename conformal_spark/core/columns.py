@@ -57,16 +57,20 @@ def roles(frame: DataFrame, spec: Spec) -> dict[str, Column]:
 def key_kind(frame: DataFrame, name: str) -> str:
     """The type that a group column is stored as. All integer widths are one kind."""
     data_type = field(frame, name).dataType
-    if isinstance(data_type, T.StringType | T.CharType | T.VarcharType):
-        return "string"
-    if isinstance(data_type, T.IntegralType) or getattr(data_type, "scale", None) == 0:
-        return "bigint"
-    if isinstance(data_type, T.BooleanType | T.DateType):
-        return data_type.simpleString()
+    if kind := _key_kind(data_type):
+        return kind
     raise ConformalError(
         f"Column '{name}' is {data_type.simpleString()}, but groups, segments and keys must be "
         "string, integer, boolean or date. Bin or cast it under `derive`, and use that name."
     )
+
+
+def _key_kind(data_type: T.DataType) -> str | None:
+    if isinstance(data_type, T.StringType | T.CharType | T.VarcharType):
+        return "string"
+    if isinstance(data_type, T.IntegralType) or getattr(data_type, "scale", None) == 0:
+        return "bigint"
+    return data_type.simpleString() if isinstance(data_type, T.BooleanType | T.DateType) else None
 
 
 def kind_of(type_name: str) -> str:
@@ -96,7 +100,8 @@ def key(frame: DataFrame, name: str) -> Column:
 
 def check_key_kinds(frame: DataFrame, expected: Mapping[str, str], origin: str) -> None:
     for name, kind in expected.items():
-        if (actual := key_kind(frame, name)) != kind:
+        actual = _key_kind(field(frame, name).dataType) or value_kind(frame, name)
+        if actual != kind:
             raise ConformalError(
                 f"Column '{name}' is {actual} here but {kind} in {origin}, so values could match "
                 f"by accident. Convert it (in a config: `types: {{{name}: {kind}}}` on the input)."

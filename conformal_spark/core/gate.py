@@ -78,7 +78,8 @@ def _surprises(calibration: Calibration, sized: DataFrame) -> list[str]:
         for needed in sorted(set(spec.rows_needed)):
             if (expected := surprise(calibrated, new, needed)) is not None:
                 share = sum(rows for size, rows in new.items() if size < needed) / sum(new.values())
-                fate = "pooled" if spec.small_groups == "pool" else "unbounded"
+                has_pool = calibration.stored.shared(grouping, min(spec.alphas), spec.sides[0])
+                fate = "pooled" if has_pool else "unbounded"
                 found.append(
                     f"{share:.1%} of the rows are in small or unseen groups of {name}, and so "
                     f"{fate}, where the calibration predicts {expected:.1%}."

@@ -13,6 +13,8 @@ from conformal_spark.spec import MAX_ALPHAS, OVERALL
 from conformal_spark.stats.evidence import clopper_pearson
 
 MOST_SEGMENTS = 12
+# Unlabelled rows that expect fewer misses would not settle a verdict either.
+_HIDDEN_MISSES = 10
 MOST_SUSPECT_FIRST = (
     "NOT is_worst",
     "verdict != 'under'",
@@ -40,6 +42,7 @@ class Highlights:
     under: int
     under_guaranteed: int
     too_few: int
+    waiting: int  # guaranteed rows that are `too_few` for want of labels
 
     @classmethod
     def of(cls, coverage: DataFrame) -> Self:
@@ -52,6 +55,8 @@ class Highlights:
             "count_if(verdict = 'under')",
             "count_if(verdict = 'under' AND guaranteed)",
             "count_if(verdict = 'too_few')",
+            "count_if(verdict = 'too_few' AND guaranteed AND n_unbounded = 0"
+            f" AND n_unlabelled > n AND n_unlabelled * alpha >= {_HIDDEN_MISSES})",
         )
         return cls(overall, first[len(overall) :], *counts)
 
@@ -61,9 +66,12 @@ class Highlights:
         if self.under_guaranteed:
             return ["Coverage is under its target."]
         if not any(row.n_bounded for row in self.overall):
-            return ["No row has both a label and a bounded interval."]
-        is_judged = all(row.verdict == "ok" for row in self.overall)
-        return [] if is_judged else ["Too few rows have a label and a bounded interval to tell."]
+            return ["No row has both a label and a bounded interval. Check the labels and keys."]
+        if any(row.verdict != "ok" for row in self.overall):
+            return ["Too few rows have a label and a bounded interval to tell."]
+        if self.waiting:
+            return ["A protected group cannot be judged, since most of its rows have no label."]
+        return []
 
     def stored_outcome(self, record: Row) -> str:
         """The gate of the step that wrote this table. Format 1 says only whether it failed."""

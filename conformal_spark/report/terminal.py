@@ -119,13 +119,16 @@ def _reasons(outcome: Outcome) -> list[str]:
     return [f"  {reason}" for reason in outcome.failures or outcome.doubts]
 
 
-def kept_audit_summary(run_id: str, now: Row, before: Row, was: str) -> str:
-    return (
-        f"Evaluating run {run_id} again is inconclusive: {now.n_bounded:,} rows have a label and a "
-        f"bounded interval. Check the labels and their keys. The earlier audit of "
-        f"{before.n_bounded:,} rows stays: coverage {percent(before.coverage)}, "
-        f"gate {gate_word(was)}."
-    )
+def kept_audit_summary(run_id: str, before: Row, was: str, outcome: Outcome) -> str:
+    lines = [
+        f"Evaluating run {run_id} again is inconclusive about coverage:",
+        *(f"  {reason}" for reason in (*outcome.doubts, *outcome.failures)),
+        f"The earlier audit of {before.n_bounded:,} rows stays: coverage "
+        f"{percent(before.coverage)}, gate {gate_word(was)}.",
+    ]
+    if outcome.failures:
+        lines.append(f"The new rows' gate {gate_word(outcome.name)}.")
+    return "\n".join(lines)
 
 
 def _worst(highlights: Highlights, alpha: float) -> str:

@@ -35,19 +35,20 @@ def evaluate(
     overall = highlights.overall[0] if highlights.overall else None
     if overall is None or not (overall.n or is_late):
         raise ConformalError(NOTHING_TO_EVALUATE)
-    on_coverage = _judge_coverage(highlights, gate)
+    on_coverage = _judge_coverage(highlights, gate, spec.tails)
     outcome = Outcome(
         [*on_coverage.failures, *_other_failures(coverage, highlights, calibration, gate)],
         [*on_coverage.doubts, *doubts],
     )
     earlier = None if is_first_audit else job.history.finished("evaluate").get(job.run_id)
-    if earlier and earlier.calibration_id == calibration.id and on_coverage.name == "inconclusive":
-        # Missing labels must not wash out what more of them have shown.
+    is_under = on_coverage.failures or highlights.under_guaranteed
+    if earlier and earlier.calibration_id == calibration.id and outcome.doubts and not is_under:
+        # Missing labels or doubtful rows must not wash out what an earlier audit has shown.
         before = Highlights.of(job.history.rows_of(earlier))
-        if overall.n_bounded < before.overall[0].n_bounded:
+        if overall.n_bounded < before.overall[0].n_bounded or (doubts and before.under_guaranteed):
             was = before.stored_outcome(earlier)
-            job.summaries.append(kept_audit_summary(job.run_id, overall, before.overall[0], was))
-            return Outcome(failures=["The earlier audit failed."] * earlier.gate_failed)
+            job.summaries.append(kept_audit_summary(job.run_id, before.overall[0], was, outcome))
+            return Outcome(outcome.failures or ["The earlier audit failed."] * earlier.gate_failed)
 
     job.draft("coverage", coverage)
     discoveries = None
@@ -75,10 +76,11 @@ def evaluate(
     return outcome
 
 
-def _judge_coverage(highlights: Highlights, gate: Gate) -> Outcome:
+def _judge_coverage(highlights: Highlights, gate: Gate, tails: str) -> Outcome:
     counted = {"guaranteed": highlights.under_guaranteed, "any": highlights.under, "never": 0}
     if counted[gate.fail_on]:
-        return Outcome(failures=["Coverage is under its target."])
+        one_side = ", or one side misses more than alpha/2 (see n_below and n_above in `coverage`)"
+        return Outcome(failures=[f"Coverage is under its target{one_side * (tails == 'equal')}."])
     return Outcome(doubts=highlights.doubts)
 
 

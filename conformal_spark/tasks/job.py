@@ -39,6 +39,7 @@ class Job:
         self.watched: dict[str, Callable[[], DataFrame]] = {}
         self._drafts: list[Draft] = []
         self._voided: set[str] = set()
+        self._recorded: set[str] = set()
 
     @cached_property
     def store(self) -> Store:
@@ -107,6 +108,11 @@ class Job:
             self.clear("coverage")
             self.clear("discoveries")
 
+    @property
+    def voided(self) -> list[str]:
+        """The steps that this command withdrew and has not repeated."""
+        return sorted(self._voided - self._recorded)
+
     def record(
         self, step: str, read: str, calibration: Calibration, calibration_run: str, **facts: Any
     ) -> None:
@@ -137,6 +143,7 @@ class Job:
             "finished_at": run_ids.now(),
         }
         self.draft("runs", local_frame(self.spark, [record], ddl("runs")), step=step)
+        self._recorded.add(step)
 
     def publish(self) -> None:
         """Publish the drafts so far, in the order written."""

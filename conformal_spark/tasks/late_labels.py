@@ -28,6 +28,7 @@ def read_labels(job: Job, scored: DataFrame | None, apart: Independence) -> Data
             )
     labels = job.read("labels", Needs(numbers=[job.config.label], keys=key, settled=kinds))
     job.refuse_overlaps({"labels": labels})
+    columns.check_key_kinds(labels, kinds, "the intervals")
     if scored is not None:
         apart.check_late(scored, labels, key)
     return labels

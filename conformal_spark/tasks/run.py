@@ -48,6 +48,10 @@ def run_steps(job: Job, steps: Collection[str], pinned: str | None = None) -> bo
             job.publish()
             with progress(job.spark, "evaluate"):
                 outcomes.append(evaluate_stored_run(job, pinned))
+    if job.voided:
+        job.summaries.append(
+            f"This voids the earlier {' and '.join(job.voided)} of run {job.run_id}. Repeat that."
+        )
     if job.dry_run:
         job.summaries.append("This was a dry run: nothing was published.")
     return not any(outcome.failures for outcome in outcomes)

@@ -61,7 +61,7 @@ def score(
             f"The calibration is older than `gate.max_age_days`, {gate.max_age_days:g}. "
             "Calibrate again."
         )
-    outcome = Outcome(failures, ["No row has a bounded interval."] * (unbounded == usable))
+    outcome = Outcome(failures, ["Most rows have no bounded interval."] * (2 * unbounded > usable))
     job.summaries.append(
         scoring_summary(statuses, job.run_id, spec, in_use.run_id, in_use.age_days, outcome)
     )

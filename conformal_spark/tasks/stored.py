@@ -42,10 +42,11 @@ def choose_calibration(job: Job, pinned: str | None, audits_only: bool) -> Row:
     else:
         record = history.calibration_for(job.run_id, job.is_run_id_given)
     if scored and record.calibration_id != scored.calibration_id:
+        remedy = "Leave out --calibration" if pinned else "Restore that calibration from its data"
         raise ConformalError(
             f"Run '{job.run_id}' was scored with calibration {scored.calibration_id}, but run "
-            f"'{record[RUN]}' holds another. Leave out --calibration, restore that calibration "
-            "from its data, score again, or evaluate under another run id."
+            f"'{record[RUN]}' holds another. {remedy}, score again, or evaluate under another "
+            "run id."
         )
     return record
 
