@@ -112,9 +112,102 @@ def test_the_stored_filter_counts_with_its_own_run_id(cli, source):
     cli("evaluate", "--run-id", "2", "--calibration", "3", inputs=daily).assert_refused("share 100")
 
 
-def test_rows_that_may_have_been_added_since_are_inconclusive(cli, source):
-    cli("calibrate", inputs={"calibration": source("all", ROWS)})
-    grown = source("all", pd.concat([ROWS, noisy(2000, 1).assign(day=9)]))
-    done = cli("evaluate", inputs={"evaluation": grown | {"where": "day = 9"}})
-    done.assert_exit(0, "inconclusive", "may or may not")
-    cli("evaluate", inputs={"evaluation": grown | {"where": "day > 4"}}).assert_refused("share")
+def test_rows_that_were_added_since_are_told_apart_or_inconclusive(cli, source):
+    later = noisy(2000, 1).assign(day=9)
+    for digits, outcome in ((9, "passed"), (0, "inconclusive")):
+        cli("calibrate", inputs={"calibration": source("all", ROWS.round(digits))})
+        grown = source("all", pd.concat([ROWS, later]).round(digits))
+        done = cli("evaluate", inputs={"evaluation": grown | {"where": "day = 9"}})
+        done.assert_exit(0, f") {outcome}: ")
+        done = cli("evaluate", inputs={"evaluation": grown | {"where": "day > 4"}})
+        done.assert_refused("share")
+
+
+def test_a_rewritten_source_is_judged_by_the_rows_that_were_calibrated(cli, source):
+    rows = noisy(6000, 0)
+
+    def split(table, sql):
+        whole = source("all", table.assign(held=table.eval(sql)))
+        return {"calibration": whole | {"where": "held"}, "evaluation": whole | {"where": "!held"}}
+
+    cli("calibrate", inputs=split(rows, "id % 2 == 0")).assert_exit(0)
+    cli("evaluate", inputs=split(rows, "id % 3 > 0")).assert_refused("share rows")
+    cli("calibrate", inputs={"calibration": source("all", rows)}).assert_exit(0)
+    replaced = {"evaluation": source("all", noisy(6000, 1))}
+    cli("evaluate", inputs=replaced).assert_exit(0, ") passed")
+    few = {"evaluation": source("all", noisy(60, 1))}
+    cli("evaluate", inputs=few).assert_exit(0, "may or may not")
+
+
+def test_expired_and_corrected_rows_raise_no_doubt(cli, source):
+    rows = noisy(60_000, 0).eval("day = id % 60")
+    cli("calibrate", inputs={"calibration": source("all", rows) | {"where": "day < 59"}})
+    rows.loc[:999, "y"] += 1
+    later = source("all", rows.query("day > 20")) | {"where": "day = 59"}
+    cli("evaluate", inputs={"evaluation": later}).assert_exit(0, ") passed")
+
+
+def test_doubtful_rows_do_not_erase_a_failed_audit(cli, source):
+    rows = ROWS.round()
+    cli("calibrate", "--run-id", "1", inputs={"calibration": source("all", rows)})
+    missed = {"evaluation": source("test", rows[:200].assign(y=99))}
+    cli("evaluate", "--run-id", "1", inputs=missed).assert_exit(3)
+    replaced = {"evaluation": source("all", noisy(500, 1).round())}
+    cli("evaluate", "--run-id", "1", inputs=replaced).assert_exit(3, "earlier audit of 200 rows")
+
+
+def test_a_moved_link_does_not_hide_the_calibration_rows(cli, source, tmp_path):
+    link, old = tmp_path / "latest.parquet", source("old", ROWS)
+    link.symlink_to(old["path"])
+    cli("calibrate", inputs={"calibration": {"path": str(link)}})
+    link.unlink()
+    link.symlink_to(source("new", noisy(600, 1))["path"])
+    cli("evaluate", inputs={"evaluation": old}).assert_refused("share 600 row")
+    cli("evaluate", inputs={"evaluation": {"path": str(link)}}).assert_exit(0, ") passed")
+
+
+@pytest.mark.parametrize("ending", ["joblib", "skops"])
+def test_a_trained_model_knows_its_rows(cli, source, tmp_path, ending):
+    whole = source("all", ROWS)
+    model = {"model": str(tmp_path / f"m.{ending}"), "features": "x"}
+    inputs = {
+        "training": whole | {"where": "day < :run_id"},
+        "calibration": whole | {"where": "day = :run_id"},
+    }
+    cli("train", "--run-id", "4", inputs=inputs, prediction=model).assert_exit(0)
+    if ending == "skops":
+        model["trusted"] = pytest.importorskip("skops.io").get_untrusted_types(file=model["model"])
+    cli("calibrate", "--run-id", "2", inputs=inputs, prediction=model).assert_refused("share 100")
+    cli("calibrate", "--run-id", "5", inputs=inputs, prediction=model).assert_exit(0)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_cached"),
+    [
+        ("y, pred, 'cal' AS role", "y, pred, 'test' AS role", False),
+        ("id, y, pred", "id, y, round(pred) AS pred", False),
+        ("g, y, pred", "g, cast(y AS decimal(9, 1)) AS y, pred", False),
+        ("g, y, pred", "g, y, pred", True),
+    ],
+)
+def test_views_that_dress_the_same_rows_differently(cli, spark, source, first, second, is_cached):
+    table = f"parquet.`{source('all', ROWS.round({'y': 1}))['path']}`"
+    inputs = {"calibration": {"table": "fitted"}, "evaluation": {"table": "judged"}}
+    for days, code in (("day > 1", 2), ("day > 2", 0)):
+        for name, shown, where in (("fitted", first, "day < 3"), ("judged", second, days)):
+            view = spark.sql(f"SELECT {shown} FROM {table} WHERE {where}")
+            (view.cache() if is_cached else view).createOrReplaceTempView(name)
+        done = cli("run", inputs=inputs, gate={"fail_on": "never"})
+        assert (done.code, " share " in done.err) == (code, bool(code)), done
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv"])
+def test_types_do_not_hide_shared_rows(cli, tmp_path, ending):
+    (tmp_path / "days").mkdir()
+    for day, rows in ROWS.round({"y": 0}).astype({"y": int}).groupby("day"):
+        getattr(rows, f"to_{ending}")(tmp_path / f"days/{day}.{ending}", index=False)
+    inputs = {
+        "calibration": {"path": str(tmp_path / "days"), "format": ending},
+        "evaluation": {"path": str(tmp_path / f"days/1.{ending}"), "types": {"y": "double"}},
+    }
+    cli("run", inputs=inputs).assert_refused("share 100 row")

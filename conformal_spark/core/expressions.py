@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from pyspark.errors import PySparkException
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -44,6 +44,13 @@ class Analysis(NamedTuple):
         return self.plan.count("cast(")
 
 
+def plan_of(frame: DataFrame) -> str:
+    # Printing is the only public way to a plan that Connect has too.
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        frame.explain(extended=True)
+    return printed.getvalue()
+
+
 def analyse(spark: SparkSession, types: Types, expressions: Mapping[str, str]) -> Analysis | None:
     """Named expressions, in order, over columns of these types. None if Spark refuses one."""
     sql = " ".join(expressions.values())
@@ -55,12 +62,10 @@ def analyse(spark: SparkSession, types: Types, expressions: Mapping[str, str]) -
             schema = spark.range(0).select(F.lit(0).alias(_UNNAMED), *nulls).schema
             result = spark.createDataFrame([], schema).select(F.expr(expression).alias("result"))
             named[name] = results[name] = result.schema[0].dataType
-            # Printing is the only public way to a plan that Connect has too.
-            with contextlib.redirect_stdout(io.StringIO()) as printed:
-                result.explain(extended=True)
+            plan = plan_of(result)
         except PySparkException:
             return None
-        analysed = printed.getvalue().split("== Analyzed")[1].split("== Optimized")[0]
+        analysed = plan.split("== Analyzed")[1].split("== Optimized")[0]
         # Without the heading, the schema and the stand-in table.
         lines += analysed.strip().splitlines()[2:-1]
     return Analysis("\n".join(lines), results)

@@ -29,6 +29,7 @@ class Model:
     is_skops: bool = False
     trusted: tuple[str, ...] = ()
     by_name: bool = False  # whether the model itself records its features' order
+    trained_on: str | None = field(default=None, repr=False)  # if `train` fitted it
 
     @cached_property
     def sha256(self) -> str:

@@ -17,6 +17,8 @@ from conformal_spark.spec import ModelRef, Spec, folded
 
 MAX_MODEL_BYTES = 2**30
 MLFLOW_SCHEMES = ("models:/", "runs:/")
+# The attribute in which `train` leaves a record of its rows.
+TRAINED_ON = "conformal_trained_on_"
 
 
 def load_models(
@@ -77,7 +79,12 @@ def load_model(
     # A stored calibration lists the features in the order that its thresholds were made with.
     if booster_names and not (fitted_on or sha256):
         features = _in_order(features, booster_names, path)
-    return replace(model, features=features, by_name=bool(fitted_on or booster_names))
+    return replace(
+        model,
+        features=features,
+        by_name=bool(fitted_on or booster_names),
+        trained_on=getattr(estimator, TRAINED_ON, None),
+    )
 
 
 def _read(spark: SparkSession, path: str) -> bytes | None:

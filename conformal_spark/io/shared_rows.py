@@ -1,94 +1,40 @@
 """Find the rows that two inputs both select from the same files or table."""
 
 import math
-import os
 import re
-from dataclasses import dataclass
-from functools import cached_property
-from urllib.parse import unquote
+from collections.abc import Sequence
 
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import AnalysisException, PySparkException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from conformal_spark.core import columns
 from conformal_spark.core.frames import one_row, sql_name
-from conformal_spark.errors import ConformalError
 from conformal_spark.io.needs import Needs
-from conformal_spark.io.opening import Opened, files_under, open_source
+from conformal_spark.io.selection import Selection
 from conformal_spark.io.sources import select_from, typed
-from conformal_spark.settings import Source
 from conformal_spark.spec import folded
 
-_CONTENT = "__content"
+CONTENT = "__content"
 
 
-@dataclass(frozen=True)
-class Selection:
-    """The rows of an input in one run."""
-
-    spark: SparkSession
-    source: Source
-    run_id: str
-
-    @cached_property
-    def files(self) -> dict[str, str]:
-        """Each file's true place, with Spark's name for it. Empty if the input is gone."""
-        try:
-            if self.source.table:
-                listed = self.spark.table(self.source.table).inputFiles()
-            else:
-                listed = files_under(self.spark, self.source)
-        except (PySparkException, Py4JJavaError):
-            return {}
-        return {_true_place(uri): re.sub("^file:/+", "/", uri) for uri in listed}
-
-    @cached_property
-    def opened(self) -> Opened | None:
-        try:
-            return open_source(self.spark, self.source, (), {})
-        except ConformalError:
-            return None
-
-    def rows(self, within: set[str] | None = None) -> DataFrame:
-        """The selected rows; where Spark can tell, only those in the files `within`."""
-        if self.opened is None:
-            raise ConformalError(f"Cannot read {self.source.name}.")
-        frame = typed(self.opened, self.source, Needs())
-        if within is not None and self.knows_files:
-            file = F.regexp_replace("_metadata.file_path", "^file:/+", "/")
-            frame = frame.where(file.isin([self.files[place] for place in within]))
-        where = self.source.where or "true"
-        return select_from(frame, f"WHERE (\n{where}\n)", {"run_id": self.run_id})
-
-    @cached_property
-    def knows_files(self) -> bool:
-        """A view does not."""
-        assert self.opened
-        try:
-            return bool(self.opened.frame.select("_metadata.file_path").columns)
-        except AnalysisException:
-            return False
+def overlap(first: Selection, second: Selection) -> bool:
+    """Whether the two may read the same files or table."""
+    is_suspect = first.files.keys() & second.files.keys() or any(
+        one.could_read_anything for one in (first, second)
+    )
+    are_tables = first.source.table and second.source.table
+    if not ((is_suspect or are_tables) and first.opened and second.opened):
+        return False
+    return bool(is_suspect) or first.opened.frame.sameSemantics(second.opened.frame)
 
 
-def _true_place(uri: str) -> str:
-    scheme, _, path = unquote(uri).partition(":")
-    return os.path.realpath("/" + path.lstrip("/")) if scheme == "file" else path
-
-
-def shared_rows(first: Selection, second: Selection, identifying: list[str]) -> DataFrame | None:
-    """The rows of `first` that `second` has too; None if there can be none.
-
-    Rows that can only be compared by content need one of the `identifying` columns in common.
-    """
-    common = first.files.keys() & second.files.keys()
-    is_one_name = first.source.selection[0] == second.source.selection[0]
-    are_tables = bool(first.source.table and second.source.table)
-    if not (common or is_one_name or are_tables) or not (first.opened and second.opened):
-        return None
+def shared_rows(
+    first: Selection, second: Selection, label: str, key: Sequence[str]
+) -> DataFrame | None:
+    """The rows of `first` that `second`, which overlaps it, has too. None if there are none."""
+    assert first.opened and second.opened
     ours, theirs = first.opened.frame, second.opened.frame
-    if are_tables:
+    if first.source.table and second.source.table:
         is_one_source = ours.sameSemantics(theirs)
     else:
         is_one_source = (
@@ -96,7 +42,7 @@ def shared_rows(first: Selection, second: Selection, identifying: list[str]) -> 
         )
     if is_one_source and ours.columns == theirs.columns:
         return _passing_both(first, second)
-    return _with_equal_content(first, second, set(common), identifying) if common else None
+    return _with_equal_content(first, second, label, key)
 
 
 def _passing_both(first: Selection, second: Selection) -> DataFrame:
@@ -121,35 +67,60 @@ def _passing_both(first: Selection, second: Selection) -> DataFrame:
 
 
 def _with_equal_content(
-    first: Selection, second: Selection, files: set[str], identifying: list[str]
+    first: Selection, second: Selection, label: str, key: Sequence[str]
 ) -> DataFrame | None:
     """For a folder and one of its files, a table and its path, or views of one table."""
-    sides = [first.rows(files), second.rows(files)]
-    names = [
+    files = first.files.keys() & second.files.keys()
+    ours, theirs = (one.rows(files, numbers=[label]) for one in (first, second))
+    identifying = set(map(folded, [label, *key]))
+    common = [name for name in columns.own_names(ours) if columns.has_column(theirs, name)]
+    if not identifying & set(map(folded, common)):
+        return None  # Neither the label nor a key: the rows cannot be judged ones.
+    alike = [
         name
-        for name in columns.own_names(sides[0])
-        if columns.has_column(sides[1], name)
-        and len({side.select(columns.carried(side, name)).dtypes[0][1] for side in sides}) == 1
+        for name in common
+        if folded(name) in identifying
+        or columns.is_compatible(_carried_kind(ours, name), _carried_kind(theirs, name))
     ]
-    if not set(map(folded, names)) & set(map(folded, identifying)):
-        return None
-    ours, theirs = (
-        side.withColumn(
-            _CONTENT, F.md5(F.struct(*(columns.carried(side, n) for n in names)).cast("string"))
-        )
-        for side in sides
-    )
-    if not (first.knows_files and second.knows_files) and _is_coincidence(ours, theirs):
-        return None
-    return ours.join(theirs.select(_CONTENT), _CONTENT, "left_semi")
+    # Views may differ in a column that they compute, such as a literal or a rounded number.
+    passed_on = [
+        name
+        for name in alike
+        if folded(name) in identifying or not (first.computes(name) or second.computes(name))
+    ]
+    for names in [alike] if passed_on == alike else [alike, passed_on]:
+        sides = [side.select("*", content_of(side, names)) for side in (ours, theirs)]
+        copies = (side.select(CONTENT, F.lit(1).alias("copies")) for side in sides)
+        if (first.knows_files and second.knows_files) or not is_coincidence(*copies):
+            return sides[0].join(sides[1].select(CONTENT), CONTENT, "left_semi")
+    return None
 
 
-def _is_coincidence(ours: DataFrame, theirs: DataFrame) -> bool:
-    """A view may hide what tells rows apart. Then rows are alike within each side too."""
-    sides = ours.selectExpr(_CONTENT, "1 AS a", "0 AS b").union(
-        theirs.selectExpr(_CONTENT, "0", "1")
+def _carried_kind(rows: DataFrame, name: str) -> str:
+    return rows.select(columns.carried(rows, name)).dtypes[0][1]
+
+
+def content_of(rows: DataFrame, names: Sequence[str]) -> Column:
+    """A hash of each row's values, whatever the width of its numbers."""
+    parts = []
+    for name in names:
+        value, kind = columns.carried(rows, name), columns.kind_of(_carried_kind(rows, name))
+        parts += [
+            value.cast("double" if kind in ("bigint", "double") else "string"),
+            value.isNull(),
+        ]
+    return F.xxhash64(*parts).alias(CONTENT)
+
+
+def is_coincidence(ours: DataFrame, theirs: DataFrame) -> bool:
+    """Whether rows are alike across the sides no more often than within them.
+
+    Each side has CONTENT and `copies`. Their columns may lack what tells rows apart.
+    """
+    sides = ours.selectExpr(CONTENT, "copies AS a", "0 AS b").union(
+        theirs.selectExpr(CONTENT, "0", "copies")
     )
-    copies = sides.groupBy(_CONTENT).agg(F.sum("a").alias("a"), F.sum("b").alias("b"))
+    copies = sides.groupBy(CONTENT).agg(F.sum("a").alias("a"), F.sum("b").alias("b"))
     n, m, across, within = one_row(
         copies,
         *("sum(a)", "sum(b)"),

@@ -8,6 +8,7 @@ from conformal_spark.core.fitting import row_counts
 from conformal_spark.core.model import Model
 from conformal_spark.io.lost_in_text import with_empty_text
 from conformal_spark.io.needs import underived
+from conformal_spark.io.row_sample import RowSample
 from conformal_spark.report.terminal import calibration_summary
 from conformal_spark.tasks.job import Job
 from conformal_spark.tasks.stored import InUse
@@ -25,6 +26,11 @@ def calibrate(job: Job, rows: DataFrame, models: Mapping[str, Model]) -> InUse:
     usable, excluded = row_counts(calibration.stored, calibration.spec)
     read = underived(calibration.spec, calibration.context.column_names)
     empty_texts = with_empty_text(rows, read, job.source("calibration"))
+    spec = calibration.spec
+    numbers = [spec.label, *(name for name in spec.roles.values() if isinstance(name, str))]
+    sample = RowSample.of(
+        job.selection("calibration"), numbers, list(spec.model_features), usable + excluded
+    )
     job.record(
         "calibrate",
         "calibration",
@@ -34,6 +40,7 @@ def calibrate(job: Job, rows: DataFrame, models: Mapping[str, Model]) -> InUse:
         n_invalid=excluded,
         n_written=calibration.stored.rows,
         empty_texts=empty_texts,
+        row_sample=sample.to_json(),
         started_at=started,
     )
     return InUse(calibration, job.run_id, age_days=0, empty_texts=empty_texts)

@@ -36,7 +36,9 @@ def compare_methods(job: Job) -> None:
     fit_on = job.read("calibration", needs(None))
     context = context_of(fit_on, variants)
     judge_on = job.read("evaluation", needs(context))
-    Independence(job).check(["calibration", "evaluation"])
+    apart = Independence(job)
+    apart.use_models(models)
+    apart.check(["calibration", "evaluation"])
     results = []
     for variant in compare(fit_on, judge_on, spec, context, models, job.config.gate.tolerance):
         highlights = Highlights.of(variant.coverage)

@@ -17,9 +17,9 @@ from conformal_spark.core.frames import local_frame
 from conformal_spark.errors import ConformalError, without_secrets
 from conformal_spark.io.catalog_store import CatalogStore
 from conformal_spark.io.folder_store import FolderStore
-from conformal_spark.io.hadoop import HadoopPath
 from conformal_spark.io.history import History
 from conformal_spark.io.needs import Needs
+from conformal_spark.io.selection import Selection
 from conformal_spark.io.sources import read_source
 from conformal_spark.io.store import Draft, Store
 from conformal_spark.io.tables import FORMAT_VERSION, RUN, SCHEMAS, ddl
@@ -63,6 +63,9 @@ class Job:
                 "or `{table: ...}`."
             )
         return source
+
+    def selection(self, name: str) -> Selection:
+        return Selection(self.spark, self.source(name), self.run_id)
 
     def read(self, name: str, needs: Needs) -> DataFrame:
         """Open an input and check its columns."""
@@ -132,7 +135,7 @@ class Job:
             "spec": calibration.spec.replace(**references).model_dump_json(),
             "model_hashes": {role: model.sha256 for role, model in models.items()},
             "model_sources": {role: references[role].model for role in models},
-            "input": source.to_store(source.path and str(HadoopPath.of(self.spark, source.path))),
+            "input": self.selection(read).to_store(),
             "input_hash": source.digest(self.run_id),
             "versions": {
                 "conformal-spark": VERSION,

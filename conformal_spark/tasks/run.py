@@ -68,7 +68,9 @@ def _run_on_rows(
         record = choose_calibration(job, pinned, audits_only="score" not in steps)
         in_use = load_calibration(job, record, is_pinned=pinned is not None)
         spec, context = in_use.calibration.spec, in_use.calibration.context
+        models = dict(in_use.calibration.models)
         apart.use_stored("calibration", record)
+    apart.use_models(models)
     stored_types = job.history.interval_types(besides=job.run_id)
     rows = _open_inputs(job, steps, spec, context, stored_types)
     apart.check(rows)

@@ -16,11 +16,18 @@ from conformal_spark.core.derive import with_derived
 from conformal_spark.core.udf import with_nan_gaps
 from conformal_spark.errors import ConformalError, first_line, listed
 from conformal_spark.io.files import write_file
-from conformal_spark.io.models import MLFLOW_SCHEMES, load_model, model_exists, require_extra
+from conformal_spark.io.models import (
+    MLFLOW_SCHEMES,
+    TRAINED_ON,
+    load_model,
+    model_exists,
+    require_extra,
+)
 from conformal_spark.io.needs import Needs, underived
+from conformal_spark.io.row_sample import RowSample
 from conformal_spark.spec import ModelRef
 from conformal_spark.stats.learners import booster, out_of_fold, scale_targets
-from conformal_spark.tasks.independence import Independence
+from conformal_spark.tasks.independence import Independence, Use
 from conformal_spark.tasks.job import Job
 
 MIN_ROWS = 50
@@ -109,6 +116,10 @@ def _fit(job: Job, features: Mapping[str, Sequence[str]]) -> tuple[dict[str, Any
         raise ConformalError(
             f"Cannot fit the {role} model: {first_line(error)}. Check the features' values."
         ) from None
+    selection, rows = job.selection("training"), frame.count()
+    used = Use(selection, rows, RowSample.of(selection, [spec.label], own, rows)).to_json()
+    for estimator in fitted.values():
+        setattr(estimator, TRAINED_ON, used)
     return fitted, len(sample)
 
 
