@@ -139,6 +139,15 @@ def test_a_rewritten_source_is_judged_by_the_rows_that_were_calibrated(cli, sour
     cli("evaluate", inputs=few).assert_exit(0, "may or may not")
 
 
+def test_a_replaced_csv_file_is_known_by_its_rows(cli, text_file):
+    def saved(rows):
+        return text_file("latest.csv", rows.to_csv(index=False))
+
+    cli("calibrate", inputs={"calibration": saved(ROWS)}).assert_exit(0)
+    cli("evaluate", inputs={"evaluation": saved(ROWS[100:])}).assert_refused("share 500")
+    cli("evaluate", inputs={"evaluation": saved(noisy(600, 1))}).assert_exit(0, ") passed")
+
+
 def test_expired_and_corrected_rows_raise_no_doubt(cli, source):
     rows = noisy(60_000, 0).eval("day = id % 60")
     cli("calibrate", inputs={"calibration": source("all", rows) | {"where": "day < 59"}})

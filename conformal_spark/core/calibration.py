@@ -50,26 +50,23 @@ class Calibration:
     widths: WidthChecks = field(default=WidthChecks())
 
     @classmethod
-    def fit(
-        cls, frame: DataFrame, spec: Spec, models: Mapping[str, Model], cache: bool = False
-    ) -> Self:
-        """`cache` keeps the needed columns between reads, for a source that is slow to read."""
+    def fit(cls, frame: DataFrame, spec: Spec, models: Mapping[str, Model]) -> Self:
         spec = resolved(spec, models)
         frame = with_derived(frame, spec, spec.interval_inputs)
         context = Context.of(frame, spec)
         rows = essentials(frame, spec, models)
-        if cached := cache or bool(models):
+        if models:
             rows = rows.persist()
         try:
             with executor_errors():
-                if cached:
+                if models:
                     rows.count()  # in parallel, before the probe reads from a single task
                 if spec.method == "cqr":
                     check_band_order(rows, "calibration")
                 thresholds = fit_thresholds(rows, spec)
                 widths = check_widths(rows, spec, thresholds)
         finally:
-            if cached:
+            if models:
                 rows.unpersist()
         # The id names the content, so that a retry writes the very same rows.
         identity: list[Any] = [spec.defining_derive, *(getattr(spec, name) for name in DEFINING)]

@@ -1,6 +1,7 @@
 """Know the rows that something was fitted on, after their source may have changed."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import NamedTuple, Self
 
@@ -9,8 +10,9 @@ from pyspark.sql import functions as F
 
 from conformal_spark.core import columns
 from conformal_spark.core.frames import local_frame, one_row
-from conformal_spark.io.selection import Selection
+from conformal_spark.io.needs import Needs
 from conformal_spark.io.shared_rows import CONTENT, content_of, is_coincidence
+from conformal_spark.spec import folded
 
 _SIZE = 1000
 # Among so many rows, one in 15 that were fitted on would show 19 times in 20.
@@ -28,21 +30,21 @@ class Change(NamedTuple):
 class RowSample:
     """Hashes of the rows whose hash is a multiple of `step`, and how often each occurs."""
 
-    numbers: list[str]  # the label and the role columns
-    others: list[str]
+    kinds: dict[str, str]  # of the hashed columns
     step: int
     copies: list[tuple[int, int]]
 
     @classmethod
-    def of(cls, selection: Selection, numbers: list[str], others: list[str], rows: int) -> Self:
-        frame = selection.rows(numbers=numbers)
-        numbers, others = (
-            [name for name in names if columns.has_column(frame, name)]
-            for names in (numbers, others)
-        )
+    def of(cls, frame: DataFrame, names: Iterable[str], rows: int) -> Self:
+        kinds = {name: columns.value_kind(frame, name) for name in names}
         step = max(rows // _SIZE, 1)
-        copies = cls(numbers, others, step, [])._copies_in(frame).collect()
-        return cls(numbers, others, step, sorted(map(tuple, copies)))
+        copies = cls(kinds, step, [])._copies_in(frame).collect()
+        return cls(kinds, step, sorted(map(tuple, copies)))
+
+    @property
+    def needs(self) -> Needs:
+        """To read text with the types that the hashed rows had."""
+        return Needs(settled={folded(name): kind for name, kind in self.kinds.items()})
 
     @classmethod
     def from_json(cls, text: str) -> Self:
@@ -74,10 +76,11 @@ class RowSample:
         return False if can_tell else None
 
     def _fits(self, rows: DataFrame) -> bool:
-        return all(columns.has_column(rows, name) for name in (*self.numbers, *self.others))
+        return all(columns.has_column(rows, name) for name in self.kinds)
 
     def _copies_in(self, rows: DataFrame) -> DataFrame:
-        hashes = rows.select(content_of(rows, [*self.numbers, *self.others]))
+        values = rows.select(*(columns.column(rows, name) for name in self.kinds))
+        hashes = values.select(content_of(values, values.columns))
         sampled = hashes.where(F.col(CONTENT) % self.step == 0)
         return sampled.groupBy(CONTENT).agg(F.count("*").alias("copies"))
 

@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import unquote
@@ -48,11 +47,11 @@ class Selection:
         except ConformalError:
             return None
 
-    def rows(self, within: set[str] | None = None, numbers: Sequence[str] = ()) -> DataFrame:
+    def rows(self, needs: Needs | None = None, within: set[str] | None = None) -> DataFrame:
         """The selected rows; where Spark can tell, only those in the files `within`."""
         if self.opened is None:
             raise ConformalError(f"Cannot read {self.source.name}.")
-        frame = typed(self.opened, self.source, Needs(numbers))
+        frame = typed(self.opened, self.source, needs or Needs())
         if within and self.knows_files:
             file = F.regexp_replace("_metadata.file_path", "^file:/+", "/")
             frame = frame.where(file.isin([self.files[place] for place in within]))

@@ -71,7 +71,7 @@ def _with_equal_content(
 ) -> DataFrame | None:
     """For a folder and one of its files, a table and its path, or views of one table."""
     files = first.files.keys() & second.files.keys()
-    ours, theirs = (one.rows(files, numbers=[label]) for one in (first, second))
+    ours, theirs = (one.rows(Needs(numbers=[label]), files) for one in (first, second))
     identifying = set(map(folded, [label, *key]))
     common = [name for name in columns.own_names(ours) if columns.has_column(theirs, name)]
     if not identifying & set(map(folded, common)):

@@ -1,36 +1,39 @@
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from pyspark.sql import DataFrame
 
 from conformal_spark import run_ids
-from conformal_spark.core.calibration import Calibration
+from conformal_spark.core import columns
+from conformal_spark.core.calibration import Calibration, resolved
 from conformal_spark.core.fitting import row_counts
 from conformal_spark.core.model import Model
 from conformal_spark.io.lost_in_text import with_empty_text
-from conformal_spark.io.needs import underived
+from conformal_spark.io.needs import needs_of, underived
 from conformal_spark.io.row_sample import RowSample
+from conformal_spark.io.text_types import named
 from conformal_spark.report.terminal import calibration_summary
+from conformal_spark.settings import Source
+from conformal_spark.spec import Spec, mentions
 from conformal_spark.tasks.job import Job
 from conformal_spark.tasks.stored import InUse
 
 
 def calibrate(job: Job, rows: DataFrame, models: Mapping[str, Model]) -> InUse:
-    started = run_ids.now()
-    is_text = job.source("calibration").file_format in ("csv", "json")
-    calibration = Calibration.fit(rows, job.config.spec, models, cache=is_text)
+    started, source = run_ids.now(), job.source("calibration")
+    spec = resolved(job.config.spec, models)
+    with _parsed_once(rows, source, spec) as rows:
+        calibration = Calibration.fit(rows, spec, models)
+        usable, excluded = row_counts(calibration.stored, spec)
+        needs = needs_of(spec, labelled=True)
+        sample = RowSample.of(rows, [*needs.numbers, *needs.values], usable + excluded)
+        read = underived(spec, calibration.context.column_names)
+        empty_texts = with_empty_text(rows, read, source)
     if job.run_id in job.history.finished("calibrate"):
         job.void("evaluate")
         job.void("score")
     written = job.draft("thresholds", calibration.thresholds)
     job.summaries.append(calibration_summary(calibration, written, job.run_id))
-    usable, excluded = row_counts(calibration.stored, calibration.spec)
-    read = underived(calibration.spec, calibration.context.column_names)
-    empty_texts = with_empty_text(rows, read, job.source("calibration"))
-    spec = calibration.spec
-    numbers = [spec.label, *(name for name in spec.roles.values() if isinstance(name, str))]
-    sample = RowSample.of(
-        job.selection("calibration"), numbers, list(spec.model_features), usable + excluded
-    )
     job.record(
         "calibrate",
         "calibration",
@@ -44,3 +47,20 @@ def calibrate(job: Job, rows: DataFrame, models: Mapping[str, Model]) -> InUse:
         started_at=started,
     )
     return InUse(calibration, job.run_id, age_days=0, empty_texts=empty_texts)
+
+
+@contextmanager
+def _parsed_once(rows: DataFrame, source: Source, spec: Spec) -> Iterator[DataFrame]:
+    """Text is slow to read, so keep the columns that the step reads several times."""
+    if source.file_format not in ("csv", "json"):
+        yield rows
+        return
+    required = named(rows, [*needs_of(spec, labelled=True).required, *spec.derive])
+    sql = " ".join(spec.derive.values())
+    kept = (name for name in rows.columns if name in required or mentions(sql, name))
+    cached = rows.select(*(columns.column(rows, name) for name in kept)).persist()
+    try:
+        cached.count()  # in parallel, before the probe reads from a single task
+        yield cached
+    finally:
+        cached.unpersist()

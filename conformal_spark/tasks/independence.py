@@ -123,11 +123,11 @@ def _is_shared(fitted: Use, later: Selection, count: int, judged: _Judged) -> bo
     if fitted.rows is None:
         return bool(count)
     sample = fitted.sample
-    today = fitted.selection.rows(numbers=sample.numbers if sample else ())
+    today = fitted.selection.rows(sample.needs if sample else None)
     change = sample.change_in(today) if sample else Change(lost=0, gained=0)
     if not change.lost and (not count or count > today.count() - fitted.rows):
         return bool(count)
     # Rows have come or gone, so the filter no longer tells which were fitted on.
-    found = sample.is_among(judged(later.rows(numbers=sample.numbers))) if sample else None
+    found = sample.is_among(judged(later.rows(sample.needs))) if sample else None
     # Expiry and a few corrections give no cause to doubt filters that part the rows.
     return bool(found) if not count and min(change) < _REWRITTEN else found

@@ -116,8 +116,8 @@ def _fit(job: Job, features: Mapping[str, Sequence[str]]) -> tuple[dict[str, Any
         raise ConformalError(
             f"Cannot fit the {role} model: {first_line(error)}. Check the features' values."
         ) from None
-    selection, rows = job.selection("training"), frame.count()
-    used = Use(selection, rows, RowSample.of(selection, [spec.label], own, rows)).to_json()
+    rows, hashed = frame.count(), underived(spec, [spec.label, *own])
+    used = Use(job.selection("training"), rows, RowSample.of(frame, hashed, rows)).to_json()
     for estimator in fitted.values():
         setattr(estimator, TRAINED_ON, used)
     return fitted, len(sample)
