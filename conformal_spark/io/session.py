@@ -26,6 +26,8 @@ _DEFAULTS = {
     "spark.python.sql.dataFrameDebugging.enabled": "false",
     # A coverage query has six sums per alpha, and is several times slower without codegen.
     "spark.sql.codegen.maxFields": "400",
+    # The JVM interprets longer methods. CSV checks or ten alphas reach that, and run 3x slower.
+    "spark.sql.codegen.hugeMethodLimit": "8000",
 }
 _READING = {
     # Otherwise a CSV row with too many fields passes whenever a query reads only some columns.
