@@ -4,7 +4,7 @@ import argparse
 
 from benchmarks import calibration, data, scoring, whole_job
 from benchmarks.timing import HEADER, Bench
-from conformal_spark.io.session import start_session
+from conformal_spark.spark.session import start_session
 
 CASES = [
     *(calibration.alphas, calibration.skewed, calibration.coded, calibration.marginal),

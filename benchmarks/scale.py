@@ -16,7 +16,7 @@ from benchmarks.timing import fresh, shuffle_bytes
 from benchmarks.whole_job import write_config
 from conformal_spark import Spec, calibrate
 from conformal_spark.cli import main
-from conformal_spark.io.session import start_session
+from conformal_spark.spark.session import start_session
 
 SPEC = Spec(label="y", prediction="pred", group_by=["g"])
 SEED = 200

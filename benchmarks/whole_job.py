@@ -12,7 +12,7 @@ import yaml
 from benchmarks import data
 from benchmarks.scoring import SEGMENTS
 from benchmarks.timing import fresh, show
-from conformal_spark.io.session import local_settings
+from conformal_spark.spark.session import local_settings
 from tests import real_data
 
 BIN = Path(sys.executable).parent

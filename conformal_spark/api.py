@@ -2,9 +2,9 @@
 
 from pyspark.sql import DataFrame
 
-from conformal_spark.core.calibration import Calibration
-from conformal_spark.io.models import load_models
-from conformal_spark.spec import Spec
+from conformal_spark.calibration import Calibration
+from conformal_spark.models.loading import load_models
+from conformal_spark.settings.spec import Spec
 
 
 def calibrate(frame: DataFrame, spec: Spec) -> Calibration:

@@ -6,11 +6,11 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from conformal_spark.config import MAX_CONFIG_BYTES, parse_config
 from conformal_spark.errors import ConformalError, executor_errors, fit_to_print, without_secrets
-from conformal_spark.io.files import read_file
-from conformal_spark.io.session import command_session, is_tiny, start_session
-from conformal_spark.io.spark_errors import explained
+from conformal_spark.settings.yaml_file import MAX_CONFIG_BYTES, parse_config
+from conformal_spark.spark.failures import explained
+from conformal_spark.spark.files import read_file
+from conformal_spark.spark.session import command_session, is_tiny, start_session
 from conformal_spark.tasks.compare import compare_methods
 from conformal_spark.tasks.demo import demo
 from conformal_spark.tasks.failures import explaining

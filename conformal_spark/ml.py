@@ -17,13 +17,13 @@ from pyspark.ml.util import (
 from pyspark.sql import DataFrame
 
 from conformal_spark.api import calibrate
-from conformal_spark.core.calibration import Calibration, resolved
-from conformal_spark.core.context import Context
-from conformal_spark.core.thresholds import Thresholds
+from conformal_spark.calibration import Calibration, resolved
 from conformal_spark.errors import ConformalError
-from conformal_spark.io.models import load_models
-from conformal_spark.io.tables import FORMAT_VERSION, refuse_later_format
-from conformal_spark.spec import Spec
+from conformal_spark.models.loading import load_models
+from conformal_spark.settings.spec import Spec
+from conformal_spark.spark.context import Context
+from conformal_spark.store.tables import FORMAT_VERSION, refuse_later_format
+from conformal_spark.thresholds.table import Thresholds
 
 
 class ConformalEstimator(Estimator, DefaultParamsReadable, DefaultParamsWritable):

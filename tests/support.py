@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from conformal_spark import Spec
-from conformal_spark.io.session import local_settings, start_session
+from conformal_spark.spark.session import local_settings, start_session
 
 INF = math.inf
 

@@ -10,7 +10,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
-from conformal_spark.core import ranking
+from conformal_spark.selection import ranking
 from tests.support import labelled, noisy, stored
 from tests.toy_models import Speller
 

@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 from scipy import stats
 
 from conformal_spark import calibrate
-from conformal_spark.core import verdicts
+from conformal_spark.audit import verdicts
 from conformal_spark.stats.evidence import holm_cutoff, weigh
 from conformal_spark.stats.slices import Axis, candidates
 from tests import real_data
@@ -211,8 +211,8 @@ def test_search_then_confirmation_rarely_invents_a_slice():
 
 
 def test_past_the_broadcast_limit_thresholds_are_joined_by_a_shuffle(spark, monkeypatch, capsys):
-    monkeypatch.setattr("conformal_spark.core.frames.BROADCAST_ROWS", 1)
-    monkeypatch.setattr("conformal_spark.core.lookup.INLINE_ROWS", 0)
+    monkeypatch.setattr("conformal_spark.spark.frames.BROADCAST_ROWS", 1)
+    monkeypatch.setattr("conformal_spark.thresholds.lookup.INLINE_ROWS", 0)
     rows = spark.createDataFrame(labelled({"a": range(1, 20), None: range(1, 10)}))
     calibration = calibrate(rows, spec(group_by="g"))
     scored = calibration.transform(rows)

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from conformal_spark import ConformalError
-from conformal_spark.config import parse_config
+from conformal_spark.settings.yaml_file import parse_config
 from tests.support import spec
 
 BASE = "label: y\nprediction: pred\n"

@@ -8,9 +8,9 @@ import pytest
 from scipy.stats import betabinom
 
 from conformal_spark import ConformalError, calibrate
-from conformal_spark.core.unusable import check_invalid_groups
 from conformal_spark.stats.evidence import weigh_worse_side
 from conformal_spark.stats.fallbacks import surprise
+from conformal_spark.thresholds.unusable import check_invalid_groups
 from tests.support import by_segment, labelled, noisy, snapshot, spec, stored
 
 REGIONS = labelled({"north": range(1, 100), "south": range(1, 100)})

@@ -4,11 +4,11 @@ import datetime
 
 import pytest
 
-from conformal_spark.core import columns
 from conformal_spark.errors import ConformalError
-from conformal_spark.io.needs import Needs
-from conformal_spark.io.sources import read_source
-from conformal_spark.settings import Config, Source
+from conformal_spark.inputs.needs import Needs
+from conformal_spark.inputs.sources import read_source
+from conformal_spark.settings.job import Config, Source
+from conformal_spark.spark import columns
 from conformal_spark.tasks.failures import explaining
 from conformal_spark.tasks.job import Job
 from tests.support import labelled, stored

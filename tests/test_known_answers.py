@@ -16,7 +16,7 @@ ENGINES = pytest.mark.parametrize("engine", ["auto", "pandas_udf"])
 @pytest.fixture(params=["constants", "join"])
 def each_lookup(request, monkeypatch):
     if request.param == "join":
-        monkeypatch.setattr("conformal_spark.core.lookup.INLINE_ROWS", 0)
+        monkeypatch.setattr("conformal_spark.thresholds.lookup.INLINE_ROWS", 0)
 
 
 def up_to(n):

@@ -18,8 +18,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from conformal_spark import ConformalError, calibrate
-from conformal_spark.io.models import load_models
 from conformal_spark.ml import ConformalEstimator
+from conformal_spark.models.loading import load_models
 from tests.support import exact_threshold, noisy, spec, stored
 from tests.witness import Witness
 

@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from scipy import stats
 
 from conformal_spark import calibrate
-from conformal_spark.core import ranking
+from conformal_spark.selection import ranking
 from tests.support import labelled, spec
 
 TRIALS = 2000

@@ -10,10 +10,10 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from pyspark.sql import functions as F
 
-from conformal_spark.core import narrowing, quantiles
-from conformal_spark.core.quantiles import Limits, order_statistics
 from conformal_spark.errors import ConformalError, executor_errors
-from conformal_spark.stats.ranks import RankRule
+from conformal_spark.rules.rank import RankRule
+from conformal_spark.selection import narrowing, quantiles
+from conformal_spark.selection.quantiles import Limits, order_statistics
 from tests.support import exact_threshold
 
 ALPHAS = ("0.1", "0.45", "0.02")

@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from conformal_spark.core.band import NUMPY, Band
+from conformal_spark.outputs.interval import NUMPY, Band
+from conformal_spark.rules.rank import RankRule, coverage_range
 from conformal_spark.stats.evidence import (
     beta_binomial_cdf,
     clopper_pearson,
     holm_cutoff,
     matching_beta,
 )
-from conformal_spark.stats.ranks import RankRule, coverage_range
 
 
 @given(

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from sklearn import ensemble
 from sklearn.linear_model import Ridge
 
-from conformal_spark.stats.learners import booster
-from conformal_spark.trees import ensembles
-from conformal_spark.trees.predictor import Predictor, kernel_for
+from conformal_spark.models.learners import booster
+from conformal_spark.models.trees import ensembles
+from conformal_spark.models.trees.switching import Predictor, kernel_for
 
 Boosting = ensemble.HistGradientBoostingRegressor
 FINITE, GAPS, ANY = [], [np.nan], [np.nan, np.inf, -np.inf]

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from conformal_spark import run_ids
+from conformal_spark.settings import run_ids
 from tests.support import labelled, snapshot, stored
 
 ROWS = labelled({"a": range(1, 20)})

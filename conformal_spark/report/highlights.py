@@ -7,9 +7,9 @@ import numpy as np
 from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
-from conformal_spark.core.frames import one_row
-from conformal_spark.core.gate import Outcome
-from conformal_spark.spec import MAX_ALPHAS, OVERALL
+from conformal_spark.audit.gate import Outcome
+from conformal_spark.settings.spec import MAX_ALPHAS, OVERALL
+from conformal_spark.spark.frames import one_row
 from conformal_spark.stats.evidence import clopper_pearson
 
 MOST_SEGMENTS = 12

@@ -9,11 +9,11 @@ import jinja2
 from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
-from conformal_spark import run_ids
 from conformal_spark.report import wording
 from conformal_spark.report.highlights import MOST_SUSPECT_FIRST, Highlights, as_shown
 from conformal_spark.report.weak_groups import WeakGroups
-from conformal_spark.spec import OVERALL, Spec, grouping_name
+from conformal_spark.settings import run_ids
+from conformal_spark.settings.spec import OVERALL, Spec, grouping_name
 
 MOST_PER_GROUPING = 25
 MOST_IN_ALL = 600

@@ -9,10 +9,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from conformal_spark.core.calibration import Calibration
-from conformal_spark.core.diagnostics import POOR_SCALE_RATIO
-from conformal_spark.core.fitting import row_counts
-from conformal_spark.core.gate import Outcome
+from conformal_spark.audit.gate import Outcome
+from conformal_spark.calibration import Calibration
 from conformal_spark.errors import printable
 from conformal_spark.report.highlights import MOST_SEGMENTS, Highlights
 from conformal_spark.report.weak_groups import WeakGroups
@@ -27,7 +25,9 @@ from conformal_spark.report.wording import (
     segment_name,
     target,
 )
-from conformal_spark.spec import Spec
+from conformal_spark.settings.spec import Spec
+from conformal_spark.thresholds.diagnostics import POOR_SCALE_RATIO
+from conformal_spark.thresholds.fitting import row_counts
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

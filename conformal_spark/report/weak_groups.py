@@ -6,8 +6,8 @@ from typing import Self
 from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
-from conformal_spark.core.frames import one_row, sql_double
-from conformal_spark.spec import Spec
+from conformal_spark.settings.spec import Spec
+from conformal_spark.spark.frames import one_row, sql_double
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from pyspark.sql import Row
 
 from conformal_spark.errors import printable
-from conformal_spark.spec import OVERALL, Spec
+from conformal_spark.settings.spec import OVERALL, Spec
 
 _LONGEST_NAME = 80
 DISCOVERY_ADVICE = (

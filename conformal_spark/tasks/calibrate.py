@@ -3,20 +3,20 @@ from contextlib import contextmanager
 
 from pyspark.sql import DataFrame
 
-from conformal_spark import run_ids
-from conformal_spark.core import columns
-from conformal_spark.core.calibration import Calibration, resolved
-from conformal_spark.core.fitting import row_counts
-from conformal_spark.core.model import Model
-from conformal_spark.io.lost_in_text import with_empty_text
-from conformal_spark.io.needs import needs_of, underived
-from conformal_spark.io.row_sample import RowSample
-from conformal_spark.io.text_types import named
+from conformal_spark.calibration import Calibration, resolved
+from conformal_spark.inputs.lost_in_text import with_empty_text
+from conformal_spark.inputs.needs import needs_of, underived
+from conformal_spark.inputs.row_sample import RowSample
+from conformal_spark.inputs.text_types import named
+from conformal_spark.models.model import Model
 from conformal_spark.report.terminal import calibration_summary
-from conformal_spark.settings import Source
-from conformal_spark.spec import Spec, mentions
+from conformal_spark.settings import run_ids
+from conformal_spark.settings.job import Source
+from conformal_spark.settings.spec import Spec, mentions
+from conformal_spark.spark import columns
 from conformal_spark.tasks.job import Job
 from conformal_spark.tasks.stored import InUse
+from conformal_spark.thresholds.fitting import row_counts
 
 
 def calibrate(job: Job, rows: DataFrame, models: Mapping[str, Model]) -> InUse:

@@ -1,13 +1,13 @@
 from dataclasses import replace
 
-from conformal_spark.core.calibration import resolved
-from conformal_spark.core.comparison import allowed_methods, compare, context_of
-from conformal_spark.core.context import Context
+from conformal_spark.audit.comparison import allowed_methods, compare, context_of
+from conformal_spark.calibration import resolved
 from conformal_spark.errors import ConformalError
-from conformal_spark.io.models import load_models
-from conformal_spark.io.needs import Needs, needs_of
+from conformal_spark.inputs.needs import Needs, needs_of
+from conformal_spark.models.loading import load_models
 from conformal_spark.report.highlights import Highlights
 from conformal_spark.report.terminal import comparison_summary
+from conformal_spark.spark.context import Context
 from conformal_spark.tasks.evaluate import NOTHING_TO_EVALUATE
 from conformal_spark.tasks.independence import Independence
 from conformal_spark.tasks.job import Job

@@ -9,11 +9,11 @@ import pandas as pd
 from pyspark.sql import SparkSession
 from pyspark.sql import functions as F
 
-from conformal_spark.io.files import write_file
-from conformal_spark.io.folder_store import FolderStore
-from conformal_spark.io.tables import RUN
 from conformal_spark.report.terminal import demo_summary
-from conformal_spark.settings import Config
+from conformal_spark.settings.job import Config
+from conformal_spark.spark.files import write_file
+from conformal_spark.store.folder import FolderStore
+from conformal_spark.store.tables import RUN
 from conformal_spark.tasks.job import Job
 from conformal_spark.tasks.report import report
 from conformal_spark.tasks.run import run_steps

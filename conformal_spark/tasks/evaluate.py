@@ -4,17 +4,17 @@ from functools import partial
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from conformal_spark import run_ids
-from conformal_spark.core.calibration import Calibration
-from conformal_spark.core.gate import Outcome, unbounded_failures
-from conformal_spark.core.groups import groups_of_coverage
-from conformal_spark.core.thresholds import POOL_SEGMENT
+from conformal_spark.audit.gate import Outcome, unbounded_failures
+from conformal_spark.calibration import Calibration
 from conformal_spark.errors import ConformalError
 from conformal_spark.report.highlights import Highlights
 from conformal_spark.report.terminal import coverage_summary, kept_audit_summary
-from conformal_spark.settings import Gate
+from conformal_spark.settings import run_ids
+from conformal_spark.settings.job import Gate
 from conformal_spark.tasks.job import Job
 from conformal_spark.tasks.stored import InUse
+from conformal_spark.thresholds.groups import groups_of_coverage
+from conformal_spark.thresholds.table import POOL_SEGMENT
 
 NOTHING_TO_EVALUATE = (
     "The evaluation input has no rows with a label and usable predictions. "

@@ -7,12 +7,12 @@ from functools import partial
 
 from pyspark.sql import DataFrame
 
-from conformal_spark.core import columns
-from conformal_spark.core.derive import with_derived
 from conformal_spark.errors import ConformalError, executor_errors, fit_to_print
-from conformal_spark.io.lines import MARK
-from conformal_spark.io.opening import line_of
-from conformal_spark.io.spark_errors import bad_value
+from conformal_spark.inputs.lines import MARK
+from conformal_spark.inputs.opening import line_of
+from conformal_spark.spark import columns
+from conformal_spark.spark.derive import with_derived
+from conformal_spark.spark.failures import bad_value
 from conformal_spark.tasks.job import Job
 
 

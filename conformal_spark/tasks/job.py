@@ -10,21 +10,21 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from conformal_spark import run_ids
-from conformal_spark.core import columns
-from conformal_spark.core.calibration import Calibration
-from conformal_spark.core.frames import local_frame
+from conformal_spark.calibration import Calibration
 from conformal_spark.errors import ConformalError, without_secrets
-from conformal_spark.io.catalog_store import CatalogStore
-from conformal_spark.io.folder_store import FolderStore
-from conformal_spark.io.history import History
-from conformal_spark.io.needs import Needs
-from conformal_spark.io.selection import Selection
-from conformal_spark.io.sources import read_source
-from conformal_spark.io.store import Draft, Store
-from conformal_spark.io.tables import FORMAT_VERSION, RUN, SCHEMAS, ddl
-from conformal_spark.settings import Config, Source
-from conformal_spark.spec import ModelRef
+from conformal_spark.inputs.needs import Needs
+from conformal_spark.inputs.selection import Selection
+from conformal_spark.inputs.sources import read_source
+from conformal_spark.settings import run_ids
+from conformal_spark.settings.job import Config, Source
+from conformal_spark.settings.spec import ModelRef
+from conformal_spark.spark import columns
+from conformal_spark.spark.frames import local_frame
+from conformal_spark.store.base import Draft, Store
+from conformal_spark.store.catalog import CatalogStore
+from conformal_spark.store.folder import FolderStore
+from conformal_spark.store.history import History
+from conformal_spark.store.tables import FORMAT_VERSION, RUN, SCHEMAS, ddl
 from conformal_spark.version import VERSION
 
 

@@ -2,14 +2,14 @@
 
 from pyspark.sql import DataFrame
 
-from conformal_spark.core import columns
-from conformal_spark.core.frames import sql_name
-from conformal_spark.core.gate import Outcome
-from conformal_spark.core.labels import with_labels
+from conformal_spark.audit.gate import Outcome
+from conformal_spark.audit.labels import with_labels
 from conformal_spark.errors import ConformalError
-from conformal_spark.io.history import newest
-from conformal_spark.io.needs import Needs
-from conformal_spark.spec import folded
+from conformal_spark.inputs.needs import Needs
+from conformal_spark.settings.spec import folded
+from conformal_spark.spark import columns
+from conformal_spark.spark.frames import sql_name
+from conformal_spark.store.history import newest
 from conformal_spark.tasks.evaluate import evaluate
 from conformal_spark.tasks.independence import Independence
 from conformal_spark.tasks.job import Job

@@ -1,9 +1,9 @@
-from conformal_spark import run_ids
 from conformal_spark.errors import ConformalError
-from conformal_spark.io.files import write_file
-from conformal_spark.io.history import half_written, newest, stored_spec
-from conformal_spark.io.tables import RUN
 from conformal_spark.report.html import render_report
+from conformal_spark.settings import run_ids
+from conformal_spark.spark.files import write_file
+from conformal_spark.store.history import half_written, newest, stored_spec
+from conformal_spark.store.tables import RUN
 from conformal_spark.tasks.job import Job
 
 MOST_RUNS = 60

@@ -5,18 +5,18 @@ from dataclasses import replace
 
 from pyspark.sql import DataFrame
 
-from conformal_spark.core.calibration import resolved
-from conformal_spark.core.columns import kind_of
-from conformal_spark.core.context import Context
-from conformal_spark.core.derive import with_derived
-from conformal_spark.core.frames import sql_name
-from conformal_spark.core.gate import Outcome
+from conformal_spark.audit.gate import Outcome
+from conformal_spark.calibration import resolved
 from conformal_spark.errors import ConformalError
-from conformal_spark.io.lost_in_text import refuse_ambiguous_gaps
-from conformal_spark.io.models import load_models
-from conformal_spark.io.needs import needs_of, underived
-from conformal_spark.settings import Config
-from conformal_spark.spec import Spec, mentions
+from conformal_spark.inputs.lost_in_text import refuse_ambiguous_gaps
+from conformal_spark.inputs.needs import needs_of, underived
+from conformal_spark.models.loading import load_models
+from conformal_spark.settings.job import Config
+from conformal_spark.settings.spec import Spec, mentions
+from conformal_spark.spark.columns import kind_of
+from conformal_spark.spark.context import Context
+from conformal_spark.spark.derive import with_derived
+from conformal_spark.spark.frames import sql_name
 from conformal_spark.tasks.calibrate import calibrate
 from conformal_spark.tasks.evaluate import evaluate
 from conformal_spark.tasks.independence import Independence

@@ -5,23 +5,23 @@ from functools import cache
 
 from pyspark.sql import Column, DataFrame
 
-from conformal_spark import run_ids
-from conformal_spark.core import columns
-from conformal_spark.core.calibration import Calibration
-from conformal_spark.core.gate import Outcome, unbounded_failures
-from conformal_spark.core.groups import groups_of_intervals
-from conformal_spark.core.unusable import (
+from conformal_spark.audit.gate import Outcome, unbounded_failures
+from conformal_spark.calibration import Calibration
+from conformal_spark.errors import ConformalError
+from conformal_spark.report.terminal import scoring_summary
+from conformal_spark.settings import run_ids
+from conformal_spark.settings.spec import folded
+from conformal_spark.spark import columns
+from conformal_spark.store.tables import RUN
+from conformal_spark.tasks.job import Job
+from conformal_spark.tasks.stored import InUse
+from conformal_spark.thresholds.groups import groups_of_intervals
+from conformal_spark.thresholds.unusable import (
     check_band_order,
     check_invalid_groups,
     check_invalid_share,
     may_spoil_a_group,
 )
-from conformal_spark.errors import ConformalError
-from conformal_spark.io.tables import RUN
-from conformal_spark.report.terminal import scoring_summary
-from conformal_spark.spec import folded
-from conformal_spark.tasks.job import Job
-from conformal_spark.tasks.stored import InUse
 
 
 def score(

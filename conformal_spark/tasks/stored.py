@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 
 from pyspark.sql import Row
 
-from conformal_spark import run_ids
-from conformal_spark.core.calibration import DEFINING, Calibration
-from conformal_spark.core.context import Context
-from conformal_spark.core.model import Model
-from conformal_spark.core.thresholds import Thresholds
+from conformal_spark.calibration import DEFINING, Calibration
 from conformal_spark.errors import ConformalError, listed
-from conformal_spark.io.history import stored_spec
-from conformal_spark.io.models import load_models
-from conformal_spark.io.tables import RUN
-from conformal_spark.settings import Config
-from conformal_spark.spec import ModelRef, Spec, folded
+from conformal_spark.models.loading import load_models
+from conformal_spark.models.model import Model
+from conformal_spark.settings import run_ids
+from conformal_spark.settings.job import Config
+from conformal_spark.settings.spec import ModelRef, Spec, folded
+from conformal_spark.spark.context import Context
+from conformal_spark.store.history import stored_spec
+from conformal_spark.store.tables import RUN
 from conformal_spark.tasks.job import Job
+from conformal_spark.thresholds.table import Thresholds
 
 _FREE = ("segments", "discover", "max_invalid_share", "keep", "engine")
 

@@ -11,22 +11,22 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from conformal_spark.core import columns
-from conformal_spark.core.derive import with_derived
-from conformal_spark.core.udf import with_nan_gaps
 from conformal_spark.errors import ConformalError, first_line, listed
-from conformal_spark.io.files import write_file
-from conformal_spark.io.models import (
+from conformal_spark.inputs.needs import Needs, underived
+from conformal_spark.inputs.row_sample import RowSample
+from conformal_spark.models.learners import booster, out_of_fold, scale_targets
+from conformal_spark.models.loading import (
     MLFLOW_SCHEMES,
     TRAINED_ON,
     load_model,
     model_exists,
     require_extra,
 )
-from conformal_spark.io.needs import Needs, underived
-from conformal_spark.io.row_sample import RowSample
-from conformal_spark.spec import ModelRef
-from conformal_spark.stats.learners import booster, out_of_fold, scale_targets
+from conformal_spark.settings.spec import ModelRef
+from conformal_spark.spark import columns
+from conformal_spark.spark.derive import with_derived
+from conformal_spark.spark.files import write_file
+from conformal_spark.spark.udf import with_nan_gaps
 from conformal_spark.tasks.independence import Independence, Use
 from conformal_spark.tasks.job import Job
 

@@ -8,7 +8,7 @@ import sys
 from pyspark.sql import DataFrameWriter
 
 from conformal_spark.cli import main
-from conformal_spark.io.hadoop import HadoopPath
+from conformal_spark.spark.hadoop import HadoopPath
 
 changes = itertools.count(1)
 

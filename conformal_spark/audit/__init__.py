@@ -1,0 +1,1 @@
+"""Coverage, verdicts and the gate."""

@@ -1,0 +1,1 @@
+"""Read inputs as they were written."""

@@ -1,1 +1,0 @@
-"""Sessions, sources, model files and output tables."""

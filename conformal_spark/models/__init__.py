@@ -1,0 +1,1 @@
+"""Fitted models: features in, one value per row out."""

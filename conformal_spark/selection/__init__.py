@@ -1,0 +1,1 @@
+"""Exact order statistics of grouped scores."""

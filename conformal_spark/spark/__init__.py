@@ -1,0 +1,1 @@
+"""Sessions, columns, SQL text, files and the pandas UDF."""

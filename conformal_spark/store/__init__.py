@@ -1,0 +1,1 @@
+"""The output tables, in a folder or a catalog."""

@@ -1,0 +1,1 @@
+"""Fit thresholds on Spark, and give them to rows."""

@@ -1,0 +1,169 @@
+"""From calibration rows to the thresholds table."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from conformal_spark.errors import ConformalError, listed
+from conformal_spark.models.model import Model
+from conformal_spark.outputs.interval import SPARK, Band
+from conformal_spark.selection.narrowing import INPUT_CHANGED, same_keys
+from conformal_spark.selection.quantiles import order_statistics
+from conformal_spark.settings.spec import Grouping, Spec
+from conformal_spark.spark import columns
+from conformal_spark.spark.frames import (
+    INFINITY,
+    as_lookup,
+    fail,
+    local_frame,
+    materialise,
+    one_row,
+    sql_double,
+    sql_text,
+    sql_texts,
+    union,
+)
+from conformal_spark.spark.udf import run_in_pandas
+from conformal_spark.thresholds.groups import groups_of_thresholds
+from conformal_spark.thresholds.table import Thresholds, by_level, naming
+from conformal_spark.thresholds.unusable import (
+    check_invalid_groups,
+    check_invalid_share,
+    may_spoil_a_group,
+)
+
+
+def key_names(spec: Spec) -> dict[str, str]:
+    """Plain stand-ins for the group columns, whose own names can be anything."""
+    return {name: f"k{index}" for index, name in enumerate(spec.group_columns)}
+
+
+def essentials(frame: DataFrame, spec: Spec, models: Mapping[str, Model]) -> DataFrame:
+    """Only what calibration needs: the keys, `y`, and a column for each role."""
+    keys = [columns.key(frame, name).alias(plain) for name, plain in key_names(spec).items()]
+    label = columns.number(frame, spec.label)
+    if spec.bounds != (None, None):
+        floor, ceiling = spec.bounds
+        outside = (label < (-math.inf if floor is None else floor)) | (
+            label > (math.inf if ceiling is None else ceiling)
+        )
+        complaint = fail(
+            f"The label '{spec.label}' has a value outside bounds {list(spec.bounds)}. "
+            "Widen `bounds`, or correct the data."
+        )
+        label = F.when(outside & (F.abs(label) < math.inf), complaint).otherwise(label)
+    roles = columns.roles(frame, spec)
+    if models:
+        frame, outputs = run_in_pandas(frame, models, {})
+        roles |= outputs
+    return frame.select(*keys, label.alias("y"), *(c.alias(role) for role, c in roles.items()))
+
+
+def band_of(spec: Spec) -> Band:
+    return Band.of(SPARK, {role: F.col(role) for role in spec.roles})
+
+
+def fit_thresholds(rows: DataFrame, spec: Spec) -> Thresholds:
+    """`rows` comes from `essentials`."""
+    band, label, plain = band_of(spec), F.col("y"), key_names(spec)
+    usable = band.usable(label)
+    by_side = [F.when(usable, band.score(label, side)) for side in spec.sides]
+    if len(by_side) == 1:
+        scores = rows.select(*plain.values(), by_side[0].alias("score"))
+    else:
+        scores = rows.select(
+            *plain.values(), F.posexplode(F.array(*by_side)).alias("tail", "score")
+        )
+    table = union(_fit_grouping(scores, spec, grouping) for grouping in spec.protected)
+    thresholds = Thresholds.of(table.localCheckpoint(eager=False))
+    _check(thresholds, spec)
+    return thresholds
+
+
+def row_counts(thresholds: Thresholds, spec: Spec) -> tuple[int, int]:
+    """The calibration's usable and excluded rows."""
+    tallies = thresholds.tallies_of(spec.group_by, alpha=spec.alphas[0], side=spec.sides[0])
+    groups = [tally for tally in tallies if tally.status != "pool"]
+    return sum(t.n * t.groups for t in groups), sum(t.n_excluded for t in groups)
+
+
+def _fit_grouping(scores: DataFrame, spec: Spec, grouping: Grouping) -> DataFrame:
+    group_keys = [key_names(spec)[name] for name in grouping]
+    tail = ["tail"] if len(spec.sides) == 2 else []
+    groups = order_statistics(scores, [*group_keys, *tail], spec.rank_rules)
+    small = f"n < {by_level(f'{rows}L' for rows in spec.rows_needed)}"
+    pool, borrowed = None, "NULL"
+    if spec.small_groups == "pool" and grouping:
+        groups, count = materialise(groups)
+        pool, borrowed = _pool(scores, groups, count, [*group_keys, *tail], tail, spec)
+    table = groups.selectExpr(
+        f"{sql_texts(group_keys)} AS key_values",
+        *tail,
+        *("level", "n", "n_excluded"),
+        f"if({small}, NULL, rank) AS rank",
+        f"if({small}, coalesce({borrowed}, {INFINITY}), threshold) AS threshold",
+        f"CASE WHEN NOT {small} THEN 'ok' WHEN {borrowed} IS NULL THEN 'small_group'"
+        " ELSE 'pooled' END AS status",
+    )
+    return (table if pool is None else table.unionByName(pool)).selectExpr(
+        *naming(sql_texts(map(sql_text, grouping)), "key_values"),
+        f"{by_level(map(sql_double, spec.alphas))} AS alpha",
+        f"{sql_texts(map(sql_text, spec.sides))}[{'tail' if tail else 0}] AS side",
+        *("n", "n_excluded", "rank", "threshold", "status"),
+    )
+
+
+def _pool(
+    scores: DataFrame,
+    groups: DataFrame,
+    count: int,
+    keys: Sequence[str],
+    tail: Sequence[str],
+    spec: Spec,
+) -> tuple[DataFrame, str]:
+    """The pool's own threshold rows, and SQL for the threshold that a small group borrows.
+
+    Groups of exactly t rows feed the pool without using it. That keeps the rule symmetric in the
+    new row: see docs/guarantees.md.
+    """
+    rare = groups.where(f"level = 0 AND n <= {spec.rows_needed[0]}")
+    wanted = as_lookup(rare.selectExpr(*(f"{key} AS wanted_{key}" for key in keys)), count)
+    pooled = scores.join(wanted, same_keys(keys), "left_semi")
+    found = [row.asDict() for row in order_statistics(pooled, tail, spec.rank_rules).collect()]
+    if sum(r["n"] for r in found if not r["level"]) != one_row(rare, "coalesce(sum(n), 0)")[0]:
+        raise ConformalError(INPUT_CHANGED)
+    borrowed = "CASE WHEN false THEN double(NULL)"
+    for row in found:
+        row["status"] = "pool"
+        if row["rank"] > row["n"]:
+            row["rank"] = None
+        else:
+            matches = " AND ".join(f"{name} = {row[name]}" for name in ("level", *tail))
+            borrowed += f" WHEN {matches} THEN {sql_double(row['threshold'])}"
+    schema = (
+        f"key_values array<string>, {'tail int,' if tail else ''} level int, n bigint, "
+        "n_excluded bigint, rank bigint, threshold double, status string"
+    )
+    return local_frame(scores.sparkSession, found, schema), f"{borrowed} END"
+
+
+def _check(thresholds: Thresholds, spec: Spec) -> None:
+    usable, excluded = row_counts(thresholds, spec)
+    check_invalid_share(excluded, usable + excluded, spec, "calibration")
+    if may_spoil_a_group(excluded, spec):
+        check_invalid_groups(groups_of_thresholds(thresholds, spec), spec, "calibration")
+    if spec.small_groups != "fail":
+        return
+    needed, strictest = spec.rows_needed[spec.strictest], spec.alphas[spec.strictest]
+    where = {"alpha": strictest, "side": spec.sides[0], "status": "small_group"}
+    count = sum(t.groups for g in spec.protected for t in thresholds.tallies_of(g, **where))
+    if count:
+        small = thresholds.table.where(f"n < {needed} AND alpha = {sql_double(strictest)}")
+        names = small.where(F.col("side") == spec.sides[0]).orderBy("n", "segment").take(10)
+        examples = listed(f"{r.grouping} = {r.segment} needs {needed - r.n:,} more" for r in names)
+        raise ConformalError(
+            f"{count:,} group(s) have fewer than the {needed:,} calibration rows that a threshold "
+            f"needs: {examples}. Add rows, merge those groups, or change `small_groups`."
+        )
