@@ -13,14 +13,15 @@ from conformal_spark.audit.coverage import segment_counts
 from conformal_spark.audit.discovery import discover
 from conformal_spark.audit.verdicts import coverage_table
 from conformal_spark.errors import ConformalError, executor_errors
-from conformal_spark.models.model import Model
-from conformal_spark.settings.spec import ModelRef, Spec, folded
+from conformal_spark.models.base import Model
+from conformal_spark.models.loading import resolved
+from conformal_spark.settings.spec import Spec, folded
 from conformal_spark.spark import columns
 from conformal_spark.spark.context import Context
 from conformal_spark.spark.derive import with_derived
 from conformal_spark.thresholds.diagnostics import WidthChecks, check_widths
 from conformal_spark.thresholds.fitting import essentials, fit_thresholds
-from conformal_spark.thresholds.issuing import output_names, with_intervals
+from conformal_spark.thresholds.issuing import output_names, with_answers
 from conformal_spark.thresholds.table import Thresholds
 from conformal_spark.thresholds.unusable import check_band_order, check_evaluated_rows
 
@@ -29,15 +30,6 @@ DEFINING = (
     *("label", "method", "alpha", "group_by", "also_protect", "tails", "delta", "bounds"),
     *("small_groups", "min_group_size"),
 )
-
-
-def resolved(spec: Spec, models: Mapping[str, Model]) -> Spec:
-    """The spec with each model as it was loaded: its exact version, and its features in order."""
-    references = {
-        role: ModelRef(model=model.source, features=model.features, trusted=model.trusted)
-        for role, model in models.items()
-    }
-    return spec.replace(**references)
 
 
 @dataclass(frozen=True)
@@ -126,7 +118,7 @@ class Calibration:
         added = [*output_names(self.spec, self.models), *also_added]
         columns.refuse_existing(frame.select(*carried), added)
         kinds = self.context.column_types
-        return with_intervals(frame, carried, self.spec, self.stored, self.models, kinds)
+        return with_answers(frame, carried, self.spec, self.stored, self.models, kinds)
 
 
 def _distinct(names: Iterable[str]) -> Iterable[str]:

@@ -1,6 +1,7 @@
 """The one error that users are meant to see, and its way back from an executor."""
 
 import difflib
+import importlib
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -74,3 +75,13 @@ def listed(names: Iterable[str], most: int = 20) -> str:
     names = list(names)
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(printable(name[:120]) for name in names[:most]) + more
+
+
+def require_extra(extra: str) -> None:
+    """Stop unless this optional dependency is installed."""
+    try:
+        importlib.import_module(extra)
+    except ImportError:
+        raise ConformalError(
+            f"This needs {extra}. Install conformal-spark with its [{extra}] extra."
+        ) from None

@@ -17,11 +17,12 @@ from pyspark.ml.util import (
 from pyspark.sql import DataFrame
 
 from conformal_spark.api import calibrate
-from conformal_spark.calibration import Calibration, resolved
+from conformal_spark.calibration import Calibration
 from conformal_spark.errors import ConformalError
-from conformal_spark.models.loading import load_models
+from conformal_spark.models.loading import load_models, resolved
 from conformal_spark.settings.spec import Spec
 from conformal_spark.spark.context import Context
+from conformal_spark.spark.files import model_reader
 from conformal_spark.store.tables import FORMAT_VERSION, refuse_later_format
 from conformal_spark.thresholds.table import Thresholds
 
@@ -102,7 +103,7 @@ class _Reader(DefaultParamsReader):
         facts = self.loadMetadata(path, _metadata_handle(self))
         refuse_later_format(path, facts.get("format_version", 1))
         spec = Spec(**facts["spec"])
-        models = load_models(self.sparkSession, spec, facts["model_hashes"])
+        models = load_models(model_reader(self.sparkSession), spec, facts["model_hashes"])
         # A copy, since saving over this path deletes the files before it reads them.
         table = self.sparkSession.read.parquet(f"{path}/thresholds").localCheckpoint()
         thresholds = Thresholds.of(table)

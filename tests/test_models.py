@@ -19,7 +19,9 @@ from sklearn.preprocessing import OneHotEncoder
 
 from conformal_spark import ConformalError, calibrate
 from conformal_spark.ml import ConformalEstimator
+from conformal_spark.models.base import Batch
 from conformal_spark.models.loading import load_models
+from conformal_spark.spark.files import model_reader
 from tests.support import exact_threshold, noisy, spec, stored
 from tests.witness import Witness
 
@@ -110,9 +112,11 @@ def test_a_refused_category_does_not_pass_for_a_refused_gap(spark, tmp_path):
     encoder = make_column_transformer((OneHotEncoder(), ["g"]), (SimpleImputer(), ["x"]))
     fitted = make_pipeline(encoder, LinearRegression()).fit(ROWS[["g", "x"]], ROWS.y)
     joblib.dump(fitted, tmp_path / "m.joblib")
-    [model] = load_models(spark, spec(prediction={"model": tmp_path / "m.joblib"})).values()
+    [model] = load_models(
+        model_reader(spark), spec(prediction={"model": tmp_path / "m.joblib"})
+    ).values()
     with pytest.raises(RuntimeError, match="unknown categories"):
-        model.predict(pd.DataFrame({"g": ["never seen", "a"], "x": np.nan}))
+        model.predict(Batch(pd.DataFrame({"g": ["never seen", "a"], "x": np.nan}), {}))
 
 
 def test_unusable_model_files_are_explained(spark, tmp_path):
@@ -127,15 +131,19 @@ def test_unusable_model_files_are_explained(spark, tmp_path):
     }
     for name, message in causes.items():
         with pytest.raises(ConformalError, match=message):
-            load_models(spark, spec(prediction={"model": tmp_path / f"{name}.joblib"}))
+            load_models(
+                model_reader(spark), spec(prediction={"model": tmp_path / f"{name}.joblib"})
+            )
 
 
 def test_skops_files_load_through_spark_uris(spark, tmp_path):
     skops.io.dump(line(), tmp_path / "m.skops")
     [model] = load_models(
-        spark, spec(prediction={"model": (tmp_path / "m.skops").as_uri()})
+        model_reader(spark), spec(prediction={"model": (tmp_path / "m.skops").as_uri()})
     ).values()
-    np.testing.assert_array_equal(model.predict(ROWS[["x"]]), line().predict(ROWS[["x"]]))
+    np.testing.assert_array_equal(
+        model.predict(Batch(ROWS[["x"]], {})), line().predict(ROWS[["x"]])
+    )
 
 
 def test_mlflow_uris_resolve_to_a_version(spark, tmp_path, mlflow):
@@ -151,7 +159,7 @@ def test_mlflow_uris_resolve_to_a_version(spark, tmp_path, mlflow):
         ("models:/eta/latest", "models:/eta/2", 2),
         (run_uri, run_uri, 2),
     ]:
-        [model] = load_models(spark, spec(prediction={"model": uri})).values()
+        [model] = load_models(model_reader(spark), spec(prediction={"model": uri})).values()
         assert (model.source, model.estimator().coef_) == (resolved, line(seed).coef_)
 
 

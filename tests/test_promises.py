@@ -48,7 +48,8 @@ def true_misses(spark, tied=False, **settings):
     )
     scored = calibration.transform(spark.createDataFrame(new)).toPandas()
     found = []
-    for alpha, suffix in zip(spec_.alphas, spec_.suffixes, strict=True):
+    for alpha, names in zip(spec_.alphas, spec_.answer_columns, strict=True):
+        suffix = names["status"].removeprefix("interval_status")
         lower, upper = scored[f"interval_lower{suffix}"], scored[f"interval_upper{suffix}"]
         if tied:
             lower, upper = np.ceil(lower) - 0.5, np.floor(upper) + 0.5

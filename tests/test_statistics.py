@@ -9,8 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from conformal_spark.outputs.interval import NUMPY, Band
-from conformal_spark.rules.rank import RankRule, coverage_range
+from conformal_spark.outputs.interval import Interval
+from conformal_spark.outputs.ops import NUMPY
+from conformal_spark.rules.pac import PacRule
+from conformal_spark.rules.rank import RankRule
+from conformal_spark.rules.stability import coverage_range, stable_rows
 from conformal_spark.stats.evidence import (
     beta_binomial_cdf,
     clopper_pearson,
@@ -26,13 +29,13 @@ from conformal_spark.stats.evidence import (
 )
 def test_delta_rank_is_the_smallest_that_gives_the_confidence(alpha, delta, n):
     holds = stats.binom.cdf(np.arange(n + 1), n, 1 - float(alpha)) >= 1 - delta
-    assert RankRule(Decimal(alpha), delta).ranks([n])[0] == holds.argmax() + 1
+    assert PacRule(Decimal(alpha), delta).ranks([n])[0] == holds.argmax() + 1
 
 
 @pytest.mark.parametrize("delta", [None, 0.05, 0.5])
 @pytest.mark.parametrize("alpha", ["0.1", "0.025", "0.3", "0.9", "0.000001"])
 def test_fewest_rows_is_where_the_threshold_turns_finite(alpha, delta):
-    rule = RankRule(Decimal(alpha), delta)
+    rule = PacRule(Decimal(alpha), delta) if delta else RankRule(Decimal(alpha))
     sizes = np.array([rule.fewest_rows - 1, rule.fewest_rows])
     assert list(rule.ranks(sizes) <= sizes) == [False, True]
 
@@ -41,7 +44,7 @@ def test_no_group_is_unstable_from_the_stated_size_on():
     rule = RankRule(Decimal("0.1"))
     n = np.arange(9, 2000)
     unstable = stats.beta.ppf(0.05, rule.ranks(n), n + 1 - rule.ranks(n)) < 0.85
-    assert rule.stable_rows == n[unstable].max() + 1
+    assert stable_rows(rule.alpha) == n[unstable].max() + 1
 
 
 @given(st.integers(1, 3000), st.floats(0, 1), st.integers(1, 5000), st.integers(1, 500))
@@ -101,9 +104,10 @@ VALUES = st.floats(-1e150, 1e150).map(np.float64)
     st.sampled_from(["both", "lower", "upper"]),
 )
 def test_a_label_is_inside_the_interval_of_its_own_score(low, high, label, scale, side):
-    band = Band(NUMPY, low, high if scale is None else low, scale)
-    [(lower, upper, _)] = band.intervals([{side: band.score(label, side)}], (None, None))
-    assert lower <= label <= upper
+    output = Interval((side,))
+    roles = {"low": low, "high": high} if scale is None else {"prediction": low, "scale": scale}
+    [answer] = output.answers(NUMPY, roles, [{side: output.score(NUMPY, roles, label, side)}])
+    assert answer.parts["lower"] <= label <= answer.parts["upper"]
 
 
 @given(
@@ -114,8 +118,8 @@ def test_a_label_is_inside_the_interval_of_its_own_score(low, high, label, scale
 )
 def test_levels_are_nested_even_when_a_band_closes(low, high, downs, ups):
     pairs = zip(sorted(downs, reverse=True), sorted(ups, reverse=True), strict=True)
-    levels = Band(NUMPY, low, high, None).intervals(
-        [{"lower": d, "upper": u} for d, u in pairs], (0, None)
+    levels = Interval(("lower", "upper"), (0, None)).answers(
+        NUMPY, {"low": low, "high": high}, [{"lower": d, "upper": u} for d, u in pairs]
     )
-    for wide, narrow in itertools.pairwise(levels):
-        assert 0 <= wide.lower <= narrow.lower <= narrow.upper <= wide.upper
+    for wide, narrow in itertools.pairwise(level.parts for level in levels):
+        assert 0 <= wide["lower"] <= narrow["lower"] <= narrow["upper"] <= wide["upper"]

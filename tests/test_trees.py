@@ -12,7 +12,7 @@ from sklearn.linear_model import Ridge
 
 from conformal_spark.models.learners import booster
 from conformal_spark.models.trees import ensembles
-from conformal_spark.models.trees.switching import Predictor, kernel_for
+from conformal_spark.models.trees.switching import Switching, kernel_for
 
 Boosting = ensemble.HistGradientBoostingRegressor
 FINITE, GAPS, ANY = [], [np.nan], [np.nan, np.inf, -np.inf]
@@ -88,7 +88,7 @@ def test_kernel_is_adopted_only_if_it_matches_predict(monkeypatch, broken):
     if broken:
         wrong = ensembles.read_ensemble(model)._replace(baseline=0.0)
         monkeypatch.setitem(ensembles._READERS, Boosting, lambda _: wrong)
-    predictor = Predictor(model, rows_before_compiling=1000)
+    predictor = Switching(model, rows_before_compiling=1000)
     for _ in range(3):
         np.testing.assert_array_equal(predictor(rows), model.predict(rows))
     assert (predictor.kernel is None) == broken

@@ -8,14 +8,14 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from conformal_spark.calibration import Calibration
-from conformal_spark.models.model import Model
+from conformal_spark.models.base import Model
 from conformal_spark.settings.spec import METHOD_ROLES, ROLES, Spec, folded
 from conformal_spark.spark import columns
 from conformal_spark.spark.context import Context
 from conformal_spark.spark.derive import with_derived
 from conformal_spark.spark.frames import sql_double
 from conformal_spark.spark.udf import run_in_pandas
-from conformal_spark.thresholds.fitting import band_of, essentials
+from conformal_spark.thresholds.fitting import essentials, is_usable, score_of
 from conformal_spark.thresholds.table import Thresholds
 
 
@@ -104,13 +104,13 @@ def _lowered_alpha(
     marginal: Calibration, mondrian: Calibration, rows: DataFrame
 ) -> tuple[Calibration, float] | None:
     """One threshold for all, as high as the neediest group's; and the alpha that it amounts to."""
-    spec, band = marginal.spec, band_of(marginal.spec)
+    spec = marginal.spec
     finite = mondrian.stored.table.where("status IN ('ok', 'pool') AND rank IS NOT NULL")
     highest = {row[0]: row[1] for row in finite.groupBy("side").max("threshold").collect()}
     if not highest:
         return None
-    usable = essentials(rows, spec, {}).where(band.usable(F.col("y")))
-    below = [F.count_if(band.score(F.col("y"), side) < q) for side, q in highest.items()]
+    usable = essentials(rows, spec, {}).where(is_usable(spec))
+    below = [F.count_if(score_of(spec, side) < q) for side, q in highest.items()]
     n, *counts = usable.agg(F.count("*"), *below).collect()[0]
     # The rank stays, so that the verdicts still judge coverage against the alpha that was asked.
     by_side = " ".join(f"WHEN '{side}' THEN {sql_double(q)}" for side, q in highest.items())

@@ -5,17 +5,17 @@ from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from conformal_spark.audit.bins import Bins, bins_of
-from conformal_spark.audit.coverage import is_judged, segment_counts
+from conformal_spark.audit.coverage import segment_counts
+from conformal_spark.audit.issued import Issued
 from conformal_spark.audit.verdicts import is_under, significance_cutoff, with_evidence
 from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
-from conformal_spark.spark.frames import local_frame, sql_name, sql_text, sql_texts
+from conformal_spark.spark.frames import local_frame, sql_text, sql_texts
 from conformal_spark.stats.slices import candidates
-from conformal_spark.thresholds.issuing import is_unbounded
 from conformal_spark.thresholds.table import Thresholds
 
 MOST_CANDIDATES = 24
@@ -35,10 +35,10 @@ def discover(
 
     `issued` must be a checkpoint, so that its rows keep their positions between reads.
     """
-    label = sql_name(columns.field(issued, spec.label).name)
+    label = columns.number(issued, spec.label)
     # Hash the position, not the values: repeated rows must not share a half.
     half = "pmod(xxhash64(monotonically_increasing_id()), 2) = 0"
-    rows = issued.where(is_judged(label, spec.suffixes[0])).withColumn("__searched", F.expr(half))
+    rows = issued.where(Issued(spec, 0, label).is_judged).withColumn("__searched", F.expr(half))
     share = min(1.0, 2 * SEARCH_ROWS / max(rows.count(), 1))
     search = rows.where("__searched").sample(fraction=share, seed=0)
     search = search.localCheckpoint(eager=False)
@@ -70,26 +70,24 @@ def discover(
 
 
 def _binned_counts(
-    search: DataFrame, bins: Sequence[Bins], spec: Spec, label: str
+    search: DataFrame, bins: Sequence[Bins], spec: Spec, label: Column
 ) -> dict[tuple[int, ...], NDArray]:
     """For each column and each pair: [bins..., level] -> [bounded rows, misses]."""
     indexes = range(len(bins))
     subsets = [*combinations(indexes, 1), *combinations(indexes, 2)]
     tallies = []
-    for suffix in spec.suffixes:
-        tallies += [
-            f"int(NOT {is_unbounded(suffix)})",
-            f"int({label} NOT BETWEEN interval_lower{suffix} AND interval_upper{suffix})",
-        ]
+    for level in range(len(spec.alphas)):
+        answer = Issued(spec, level, label)
+        tallies += [~answer.is_unbounded, answer.is_missed]
     cells = ", ".join(
         f"struct({position} AS subset, b{subset[0]} AS i, b{subset[-1]} AS j)"
         for position, subset in enumerate(subsets)
     )
     names = [f"t{index}" for index in range(len(tallies))]
     summed = (
-        search.selectExpr(
-            *(f"{b.index()} AS b{i}" for i, b in enumerate(bins)),
-            *(f"{sql} AS {name}" for sql, name in zip(tallies, names, strict=True)),
+        search.select(
+            *(F.expr(b.index()).alias(f"b{i}") for i, b in enumerate(bins)),
+            *(is_so.cast("int").alias(name) for is_so, name in zip(tallies, names, strict=True)),
         )
         .selectExpr(*names, f"inline(array({cells}))")
         .groupBy("subset", "i", "j")

@@ -1,12 +1,14 @@
 """Predict a batch so that no row's value depends on which rows share it."""
 
 import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+
+from conformal_spark.models.base import Batch
 
 # BLAS adds up the last few rows of a matrix in another order, unless they fill a block.
 _BLOCK_ROWS = 16
@@ -14,27 +16,12 @@ _BLOCK_ROWS = 16
 _KNOWN_LIBRARIES = ("sklearn", "numpy", "lightgbm", "xgboost")
 
 
-class Batch(NamedTuple):
-    """pandas has no gap among integers or booleans, so those columns come in two parts.
-
-    Where a column's entry in `others` is not 0, it is the row's true value: NaN or a fraction.
-    """
-
-    features: pd.DataFrame
-    others: Mapping[str, NDArray]
-
-    def take(self, rows: NDArray) -> "Batch":
-        others = {name: values[rows] for name, values in self.others.items()}
-        return Batch(self.features.iloc[rows], others)
-
-
 class RowByRow:
     def __init__(self, estimator: Any) -> None:
-        from conformal_spark.models.trees.switching import (
-            Predictor,  # scikit-learn is slow to import.
-        )
+        # scikit-learn is slow to import.
+        from conformal_spark.models.trees.switching import Switching
 
-        self._predictor = Predictor(estimator)
+        self._predictor = Switching(estimator)
         self._is_known = _is_known(estimator)
         # An encoder that was fitted on booleans with gaps refuses them as floats.
         self._encodes = self._is_known and any(

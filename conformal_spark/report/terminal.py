@@ -25,6 +25,7 @@ from conformal_spark.report.wording import (
     segment_name,
     target,
 )
+from conformal_spark.rules.stability import stable_rows
 from conformal_spark.settings.spec import Spec
 from conformal_spark.thresholds.diagnostics import POOR_SCALE_RATIO
 from conformal_spark.thresholds.fitting import row_counts
@@ -67,7 +68,7 @@ def calibration_summary(calibration: Calibration, thresholds: DataFrame, run_id:
         lines.append(f"`also_protect` makes intervals {protection - 1:.1%} wider on average.")
     elif len(spec.protected) > 1:
         lines.append("`also_protect` can only widen intervals; no finite widths exist to compare.")
-    comfortable = max(*spec.rows_needed, *(rule.stable_rows for rule in spec.rank_rules))
+    comfortable = max(*spec.rows_needed, *(stable_rows(rule.alpha) for rule in spec.rank_rules))
     if any(tally.n < comfortable for tally in stored.tallies):
         lines += _weak_group_lines(WeakGroups.of(thresholds, spec, most=8))
     return "\n".join(lines)

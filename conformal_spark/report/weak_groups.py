@@ -6,6 +6,7 @@ from typing import Self
 from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
+from conformal_spark.rules.stability import stable_coverage, stable_rows
 from conformal_spark.settings.spec import Spec
 from conformal_spark.spark.frames import one_row, sql_double
 
@@ -22,7 +23,7 @@ class WeakGroups:
         """At the smallest alpha."""
         level = spec.strictest
         rule = spec.rank_rules[level]
-        unstable = f"rank IS NOT NULL AND coverage_p05 < {sql_double(rule.stable_coverage)}"
+        unstable = f"rank IS NOT NULL AND coverage_p05 < {sql_double(stable_coverage(rule.alpha))}"
         weak = thresholds.where(
             f"alpha = {sql_double(spec.alphas[level])} AND side = '{spec.sides[0]}'"
             f" AND (rank IS NULL AND status != 'pool' OR {unstable})"
@@ -33,7 +34,7 @@ class WeakGroups:
         examples = []
         for kind, count, needed in (
             ("status = 'small_group'", counts[0], spec.rows_needed[level]),
-            ("rank IS NOT NULL", counts[2], rule.stable_rows),
+            ("rank IS NOT NULL", counts[2], stable_rows(rule.alpha)),
         ):
             if count:
                 ordered = weak.where(kind).orderBy(

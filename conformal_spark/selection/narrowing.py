@@ -13,7 +13,7 @@ import pandas as pd
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from conformal_spark.rules.rank import RankRule
+from conformal_spark.rules.base import Rule
 from conformal_spark.selection.ranking import with_ranks
 from conformal_spark.spark.frames import INFINITY, as_lookup, fail, one_row, sql_double
 
@@ -91,17 +91,20 @@ class _Targets(NamedTuple):
         return cls(table, rows, crowded, null_keys > 0, ranges)
 
 
-def same_keys(keys: Sequence[str], may_be_null: bool = True) -> Column:
-    """Spark joins faster on plain equality."""
-    equals = "<=>" if may_be_null else "="
-    return F.expr(" AND ".join(f"{key} {equals} wanted_{key}" for key in keys) or "true")
+def keyed_apart(
+    wanted: DataFrame, keys: Sequence[str], may_be_null: bool = True
+) -> tuple[DataFrame, Column]:
+    """`wanted` with its keys renamed for a join, and the condition that they equal the others'."""
+    equals = "<=>" if may_be_null else "="  # Spark joins faster on plain equality.
+    is_match = " AND ".join(f"{key} {equals} wanted_{key}" for key in keys) or "true"
+    return wanted.withColumnsRenamed({key: f"wanted_{key}" for key in keys}), F.expr(is_match)
 
 
 def narrow_and_sort(
     scores: DataFrame,
     large: DataFrame,
     keys: Sequence[str],
-    rules: Sequence[RankRule],
+    rules: Sequence[Rule],
     ruler: Ruler,
     sort_rows: int,
 ) -> DataFrame:
@@ -129,7 +132,7 @@ def narrow_and_sort(
 
 
 def _first_targets(
-    scores: DataFrame, keys: Sequence[str], rules: Sequence[RankRule], ruler: Ruler
+    scores: DataFrame, keys: Sequence[str], rules: Sequence[Rule], ruler: Ruler
 ) -> DataFrame:
     group = f"PARTITION BY {', '.join(keys) or 'true'}"
     cell = [*map(F.col, keys), F.expr(f"{ruler.bucket()} AS bucket")]
@@ -190,8 +193,7 @@ def _rows_in(scores: DataFrame, targets: _Targets, which: str, keys: Sequence[st
         test = f"score >= {sql_double(lo)} AND (score <= {sql_double(hi)} OR {test})"
     # Spark would copy the score's formula into each comparison, unless it looks volatile.
     once = scores.withColumn("score", F.expr("if(spark_partition_id() >= 0, score, NULL)"))
-    wanted = targets.table.where(which).selectExpr(
-        *(f"{key} AS wanted_{key}" for key in keys), "target", "lo", "hi"
-    )
-    inside = same_keys(keys, targets.has_null_key) & F.expr("score >= lo AND score <= hi")
+    wanted = targets.table.where(which).select(*keys, "target", "lo", "hi")
+    wanted, is_match = keyed_apart(wanted, keys, targets.has_null_key)
+    inside = is_match & F.expr("score >= lo AND score <= hi")
     return once.where(test).join(as_lookup(wanted, targets.rows), inside, "inner")

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import IntegralType
 
-from conformal_spark.rules.rank import RankRule
+from conformal_spark.rules.base import Rule
 from conformal_spark.selection.narrowing import Ruler, narrow_and_sort
 from conformal_spark.selection.ranking import with_ranks
 from conformal_spark.spark.frames import INFINITY, as_lookup, materialise
@@ -34,7 +34,7 @@ DEFAULT_LIMITS = Limits()
 def order_statistics(
     scores: DataFrame,
     keys: Sequence[str],
-    rules: Sequence[RankRule],
+    rules: Sequence[Rule],
     limits: Limits = DEFAULT_LIMITS,
 ) -> DataFrame:
     """For each group and rule: the keys, `level`, `n`, `n_excluded`, `rank` and `threshold`.
@@ -85,9 +85,7 @@ def _recurring_groups(hashes: pd.Series) -> tuple[int, float]:
     return len(recurring), recurring["size"].sum() / len(hashes)
 
 
-def _shuffle_and_sort(
-    scores: DataFrame, keys: Sequence[str], rules: Sequence[RankRule]
-) -> DataFrame:
+def _shuffle_and_sort(scores: DataFrame, keys: Sequence[str], rules: Sequence[Rule]) -> DataFrame:
     """Small groups barely shrink before a shuffle, so they are grouped only once, after it."""
     shuffled = scores.repartition(*keys)
     if len(keys) == 1 and isinstance(scores.schema[keys[0]].dataType, IntegralType):
@@ -98,7 +96,7 @@ def _shuffle_and_sort(
     return _sort_whole(in_order, ["hash", *keys], rules).drop("hash")
 
 
-def _sort_whole(scores: DataFrame, keys: Sequence[str], rules: Sequence[RankRule]) -> DataFrame:
+def _sort_whole(scores: DataFrame, keys: Sequence[str], rules: Sequence[Rule]) -> DataFrame:
     groups = (
         scores.groupBy(*keys)
         .agg(F.expr("sort_array(collect_list(score)) AS sorted"), F.expr("count(*) AS rows"))

@@ -7,19 +7,18 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import LongType
 
-from conformal_spark.rules.rank import RankRule
+from conformal_spark.rules.base import Rule
 
 
-def with_ranks(groups: DataFrame, rules: Sequence[RankRule]) -> DataFrame:
+def with_ranks(groups: DataFrame, rules: Sequence[Rule]) -> DataFrame:
     """Repeat each row for each rule, adding `level` (the rule's index) and `rank` from `n`."""
     ranked = groups.withColumn("ranks", F.array(*map(_rank, rules)))
     return ranked.selectExpr("*", "posexplode(ranks) AS (level, rank)").drop("ranks")
 
 
-def _rank(rule: RankRule) -> Column:
-    if rule.delta is None:
-        # Decimal arithmetic is exact, and needs no Python on the executors.
-        return F.expr(f"n + 1 - bigint(floor(cast(n + 1 AS decimal(14, 0)) * {rule.alpha:f}BD))")
+def _rank(rule: Rule) -> Column:
+    if sql := rule.rank_sql("n"):
+        return F.expr(sql)
 
     def ranks(sizes: pd.Series) -> pd.Series:
         return pd.Series(rule.ranks(sizes))

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -15,6 +16,10 @@ from pydantic import (
     ValidationError,
 )
 
+from conformal_spark.outputs.base import Output
+from conformal_spark.outputs.interval import Interval
+from conformal_spark.rules.base import Rule
+from conformal_spark.rules.pac import PacRule
 from conformal_spark.rules.rank import RankRule
 from conformal_spark.settings.validation import AnyCase, Name, Names, OneOrMany, Section, explain
 
@@ -177,13 +182,21 @@ class Spec(Section):
     def alphas(self) -> tuple[float, ...]:
         return self.alpha if isinstance(self.alpha, tuple) else (self.alpha,)
 
-    @property
-    def suffixes(self) -> tuple[str, ...]:
-        """What follows `interval_lower` and its siblings, for each alpha."""
-        if not isinstance(self.alpha, tuple):
-            return ("",)
-        levels = ((100 - 100 * Decimal(repr(alpha))).normalize() for alpha in self.alpha)
-        return tuple(f"_{level:f}".replace(".", "_") for level in levels)
+    @cached_property
+    def output_kind(self) -> Output:
+        """What the method issues."""
+        return Interval(self.sides, self.bounds)
+
+    @cached_property
+    def answer_columns(self) -> tuple[dict[str, str], ...]:
+        """For each alpha, the column of each part of its answer, and of its `status`."""
+        levels = ((100 - 100 * Decimal(repr(alpha))).normalize() for alpha in self.alphas)
+        suffixes = [f"_{level:f}".replace(".", "_") for level in levels]
+        output = self.output_kind
+        return tuple(
+            {part: f"{output.name}_{part}{suffix}" for part in (*output.parts, "status")}
+            for suffix in (suffixes if isinstance(self.alpha, tuple) else [""])
+        )
 
     @property
     def sides(self) -> tuple[str, ...]:
@@ -199,11 +212,13 @@ class Spec(Section):
         return self.alphas.index(min(self.alphas))
 
     @property
-    def rank_rules(self) -> tuple[RankRule, ...]:
+    def rank_rules(self) -> tuple[Rule, ...]:
         """One rule for each alpha. Two tails share alpha and delta equally."""
         shares = len(self.sides)
-        delta = None if self.delta is None else self.delta / shares
-        return tuple(RankRule(Decimal(repr(alpha)) / shares, delta) for alpha in self.alphas)
+        alphas = (Decimal(repr(alpha)) / shares for alpha in self.alphas)
+        if self.delta is None:
+            return tuple(map(RankRule, alphas))
+        return tuple(PacRule(alpha, self.delta / shares) for alpha in alphas)
 
     @property
     def rows_needed(self) -> tuple[int, ...]:

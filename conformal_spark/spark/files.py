@@ -3,6 +3,7 @@
 import os
 import re
 import uuid
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -10,6 +11,8 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
 from conformal_spark.errors import ConformalError
+from conformal_spark.models.base import Reader
+from conformal_spark.models.loading import MAX_MODEL_BYTES
 from conformal_spark.spark.hadoop import HadoopPath
 from conformal_spark.spark.session import is_submitted, start_java
 
@@ -37,6 +40,11 @@ def read_file(path: str, most: int, spark: SparkSession | None = None) -> bytes 
     if content and len(content) > most:
         raise ConformalError(f"{path} is larger than the limit of {most:,} bytes. Check the path.")
     return content
+
+
+def model_reader(spark: SparkSession) -> Reader:
+    """Reads model files from wherever `read_file` looks."""
+    return partial(read_file, most=MAX_MODEL_BYTES, spark=spark)
 
 
 def _shipped() -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 
 import joblib
 import numpy as np
@@ -10,10 +10,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
 from threadpoolctl import threadpool_limits
 
-from conformal_spark.models.model import Model
+from conformal_spark.models.base import Model, predict_all, whole_again
 from conformal_spark.spark import columns
 from conformal_spark.spark.frames import sql_name
 
@@ -34,26 +33,12 @@ def _feature(frame: DataFrame, name: str, kind: str) -> list[Column]:
     return [value.cast(kind) if kind == "double" or is_untyped else value]
 
 
-def with_nan_gaps(values: pd.Series) -> pd.Series:
-    """scikit-learn's imputers know NaN as missing, but not None."""
-    if values.dtype != object or not values.hasnans:
-        return values
-    return pd.Series(np.where(values.isna(), np.nan, values), index=values.index, dtype=object)
-
-
-def _whole_again(numbers: NDArray | None) -> NDArray | None:
-    """One null in any array of a batch changes the type of all of its integers."""
-    if numbers is None:
-        return None
-    return numbers.astype(np.float64 if pd.isna(numbers).any() else np.int64)
-
-
 def run_in_pandas(
     frame: DataFrame,
     models: Mapping[str, Model],
     numbers: Mapping[str, Column],
     rule: Callable[[Arrays], Arrays] = lambda arrays: {},
-    rule_fields: Sequence[T.StructField] = (),
+    rule_types: Mapping[str, str] | None = None,
     feature_kinds: Mapping[str, str] | None = None,
 ) -> tuple[DataFrame, dict[str, Column]]:
     """Add each model's output and those of `rule`, which sees the outputs and `numbers`.
@@ -72,7 +57,7 @@ def run_in_pandas(
         n for n in parts if re.fullmatch(r"array<\w*int>", columns.value_kind(frame, n))
     }
     number_names = list(numbers)
-    fields = [*(T.StructField(role, T.DoubleType()) for role in models), *rule_fields]
+    types = {**dict.fromkeys(models, "double"), **(rule_types or {})}
     models = dict(models)
 
     def batches(inputs: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.DataFrame]:
@@ -85,27 +70,21 @@ def run_in_pandas(
                 features, others = {}, {}
                 for name, is_split in has_others.items():
                     values = next(series)
-                    values = values.map(_whole_again) if name in whole_arrays else values
-                    features[name] = with_nan_gaps(values)
+                    features[name] = values.map(whole_again) if name in whole_arrays else values
                     if is_split:
                         others[name] = next(series).to_numpy(np.float64)
-                outputs = {
-                    role: model.predict(
-                        pd.DataFrame({name: features[name] for name in model.features}),
-                        {name: others[name] for name in model.features if name in others},
-                        probe=index == 0,
-                    )
-                    for role, model in models.items()
-                }
+                rows = (batch[0] if isinstance(batch, tuple) else batch).index
+                outputs = predict_all(models, features, others, probe=index == 0)
                 given = (values.to_numpy(np.float64) for values in series)
                 with np.errstate(all="ignore"):
                     ruled = rule(outputs | dict(zip(number_names, given, strict=True)))
-                yield pd.DataFrame(outputs | ruled, copy=False)
+                yield pd.DataFrame(outputs | ruled, rows, copy=False)
 
+    schema = ", ".join(f"{name} {kind}" for name, kind in types.items())
     # Marked non-deterministic only so that the optimiser never copies the call.
-    udf = F.pandas_udf(batches, T.StructType(fields)).asNondeterministic()  # type: ignore[call-overload]
+    udf = F.pandas_udf(batches, schema).asNondeterministic()  # type: ignore[call-overload]
     arguments = [*(part for both in parts.values() for part in both), *numbers.values()]
-    results = {field.name: F.col(f"{_RESULT}.{field.name}") for field in fields}
+    results = {name: F.col(f"{_RESULT}.{name}") for name in types}
     # Fed straight from a columnar scan, Spark 4.3's UDF runner is far slower. A filter parts them.
     by_row = frame.where("spark_partition_id() >= 0")
     return by_row.withColumn(_RESULT, udf(*arguments)), results

@@ -3,12 +3,13 @@ from contextlib import contextmanager
 
 from pyspark.sql import DataFrame
 
-from conformal_spark.calibration import Calibration, resolved
+from conformal_spark.calibration import Calibration
 from conformal_spark.inputs.lost_in_text import with_empty_text
 from conformal_spark.inputs.needs import needs_of, underived
 from conformal_spark.inputs.row_sample import RowSample
 from conformal_spark.inputs.text_types import named
-from conformal_spark.models.model import Model
+from conformal_spark.models.base import Model
+from conformal_spark.models.loading import resolved
 from conformal_spark.report.terminal import calibration_summary
 from conformal_spark.settings import run_ids
 from conformal_spark.settings.job import Source

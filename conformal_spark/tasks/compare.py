@@ -1,13 +1,13 @@
 from dataclasses import replace
 
 from conformal_spark.audit.comparison import allowed_methods, compare, context_of
-from conformal_spark.calibration import resolved
 from conformal_spark.errors import ConformalError
 from conformal_spark.inputs.needs import Needs, needs_of
-from conformal_spark.models.loading import load_models
+from conformal_spark.models.loading import load_models, resolved
 from conformal_spark.report.highlights import Highlights
 from conformal_spark.report.terminal import comparison_summary
 from conformal_spark.spark.context import Context
+from conformal_spark.spark.files import model_reader
 from conformal_spark.tasks.evaluate import NOTHING_TO_EVALUATE
 from conformal_spark.tasks.independence import Independence
 from conformal_spark.tasks.job import Job
@@ -22,7 +22,9 @@ def compare_methods(job: Job) -> None:
         )
     spec = job.config.spec
     variants = [spec.replace(method=method) for method in allowed_methods(spec)]
-    models = {role: m for one in variants for role, m in load_models(job.spark, one).items()}
+    models = {
+        role: m for one in variants for role, m in load_models(model_reader(job.spark), one).items()
+    }
     variants = [resolved(one, models) for one in variants]
 
     def needs(context: Context | None) -> Needs:

@@ -11,7 +11,7 @@ from conformal_spark.errors import ConformalError
 from conformal_spark.inputs.row_sample import Change, RowSample
 from conformal_spark.inputs.selection import Selection
 from conformal_spark.inputs.shared_rows import overlap, shared_rows, with_key_in
-from conformal_spark.models.model import Model
+from conformal_spark.models.base import Model
 from conformal_spark.settings.job import Source
 from conformal_spark.store.tables import RUN
 from conformal_spark.tasks.job import Job

@@ -6,16 +6,16 @@ from dataclasses import replace
 from pyspark.sql import DataFrame
 
 from conformal_spark.audit.gate import Outcome
-from conformal_spark.calibration import resolved
 from conformal_spark.errors import ConformalError
 from conformal_spark.inputs.lost_in_text import refuse_ambiguous_gaps
 from conformal_spark.inputs.needs import needs_of, underived
-from conformal_spark.models.loading import load_models
+from conformal_spark.models.loading import load_models, resolved
 from conformal_spark.settings.job import Config
 from conformal_spark.settings.spec import Spec, mentions
 from conformal_spark.spark.columns import kind_of
 from conformal_spark.spark.context import Context
 from conformal_spark.spark.derive import with_derived
+from conformal_spark.spark.files import model_reader
 from conformal_spark.spark.frames import sql_name
 from conformal_spark.tasks.calibrate import calibrate
 from conformal_spark.tasks.evaluate import evaluate
@@ -62,7 +62,7 @@ def _run_on_rows(
 ) -> list[Outcome]:
     apart, context, outcomes = Independence(job), None, []
     if "calibrate" in steps:
-        models = load_models(job.spark, job.config.spec)
+        models = load_models(model_reader(job.spark), job.config.spec)
         spec = resolved(job.config.spec, models)
     else:
         record = choose_calibration(job, pinned, audits_only="score" not in steps)

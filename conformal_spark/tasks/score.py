@@ -43,7 +43,7 @@ def score(
     ):
         job.void("evaluate")
     written = job.draft("intervals", intervals)
-    statuses = _count_statuses(written, f"interval_status{spec.suffixes[spec.strictest]}")
+    statuses = _count_statuses(written, spec.answer_columns[spec.strictest]["status"])
     total, invalid = statuses.total(), statuses["invalid_input"]
 
     @cache

@@ -8,12 +8,13 @@ from pyspark.sql import Row
 
 from conformal_spark.calibration import DEFINING, Calibration
 from conformal_spark.errors import ConformalError, listed
+from conformal_spark.models.base import Model
 from conformal_spark.models.loading import load_models
-from conformal_spark.models.model import Model
 from conformal_spark.settings import run_ids
 from conformal_spark.settings.job import Config
 from conformal_spark.settings.spec import ModelRef, Spec, folded
 from conformal_spark.spark.context import Context
+from conformal_spark.spark.files import model_reader
 from conformal_spark.store.history import stored_spec
 from conformal_spark.store.tables import RUN
 from conformal_spark.tasks.job import Job
@@ -71,7 +72,7 @@ def load_calibration(job: Job, record: Row, is_pinned: bool, with_models: bool =
         **moved,
         derive=stored.defining_derive | config.derive,
     )
-    models = load_models(job.spark, spec, record.model_hashes) if with_models else {}
+    models = load_models(model_reader(job.spark), spec, record.model_hashes) if with_models else {}
     _check_features(models, config, run_id)
     thresholds = Thresholds.of(job.history.rows_of(record))
     context = Context.stored(record.asDict())

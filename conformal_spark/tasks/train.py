@@ -11,22 +11,18 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from conformal_spark.errors import ConformalError, first_line, listed
+from conformal_spark.errors import ConformalError, first_line, listed, require_extra
 from conformal_spark.inputs.needs import Needs, underived
 from conformal_spark.inputs.row_sample import RowSample
+from conformal_spark.models.base import with_nan_gaps
 from conformal_spark.models.learners import booster, out_of_fold, scale_targets
-from conformal_spark.models.loading import (
-    MLFLOW_SCHEMES,
-    TRAINED_ON,
-    load_model,
-    model_exists,
-    require_extra,
-)
+from conformal_spark.models.loading import load_model
+from conformal_spark.models.registry import MLFLOW_SCHEMES
+from conformal_spark.models.scikit import TRAINED_ON, ScikitModel
 from conformal_spark.settings.spec import ModelRef
 from conformal_spark.spark import columns
 from conformal_spark.spark.derive import with_derived
-from conformal_spark.spark.files import write_file
-from conformal_spark.spark.udf import with_nan_gaps
+from conformal_spark.spark.files import model_reader, write_file
 from conformal_spark.tasks.independence import Independence, Use
 from conformal_spark.tasks.job import Job
 
@@ -47,7 +43,7 @@ def train(job: Job, overwrite: bool) -> None:
         role: ref.features or spec.features
         for role, ref in named.items()
         if not ref.model.startswith(MLFLOW_SCHEMES)
-        and (overwrite or not model_exists(job.spark, ref))
+        and (overwrite or model_reader(job.spark)(ref.model) is None)
     }
     job.summaries += [
         f"Kept the {role} model {ref.model}, which exists (--overwrite fits files again)."
@@ -75,7 +71,8 @@ def _fit(job: Job, features: Mapping[str, Sequence[str]]) -> tuple[dict[str, Any
     if "scale" in features and isinstance(spec.prediction, str):
         numbers.append(spec.prediction)
     elif "scale" in features and "prediction" not in features and spec.prediction:
-        existing = load_model(job.spark, spec.prediction, spec)  # type: ignore[arg-type]
+        existing = load_model(model_reader(job.spark), spec.prediction, spec)  # type: ignore[arg-type]
+        assert isinstance(existing, ScikitModel)
         point, point_features = existing.estimator(), existing.features
     own = list(dict.fromkeys(name for names in features.values() for name in names))
     values = list(dict.fromkeys([*own, *point_features]))

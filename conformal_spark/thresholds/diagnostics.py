@@ -7,7 +7,8 @@ from pyspark.sql import functions as F
 
 from conformal_spark.settings.spec import Spec
 from conformal_spark.spark.frames import INFINITY, one_row
-from conformal_spark.thresholds.fitting import band_of, key_names, row_counts
+from conformal_spark.spark.ops import SPARK
+from conformal_spark.thresholds.fitting import is_usable, key_names, role_columns, row_counts
 from conformal_spark.thresholds.lookup import attach_thresholds
 from conformal_spark.thresholds.table import Thresholds
 
@@ -28,7 +29,7 @@ def check_widths(rows: DataFrame, spec: Spec, thresholds: Thresholds) -> WidthCh
     if not usable or not (scaled or overlapping):
         return WidthChecks()
     sample = rows.sample(fraction=min(1.0, SAMPLE_ROWS / usable), seed=0)
-    sample = sample.where(band_of(spec).usable(F.col("y"))).localCheckpoint().coalesce(1)
+    sample = sample.where(is_usable(spec)).localCheckpoint().coalesce(1)
     return WidthChecks(
         _scale_ratio(sample, spec) if scaled else None,
         _protection_ratio(sample, spec, thresholds) if overlapping else None,
@@ -50,10 +51,9 @@ def _scale_ratio(sample: DataFrame, spec: Spec) -> float | None:
 
 
 def _protection_ratio(sample: DataFrame, spec: Spec, thresholds: Thresholds) -> float | None:
-    band = band_of(spec)
+    output = spec.output_kind
     for name, groupings in (("wide", spec.protected), ("narrow", spec.protected[:1])):
-        joined, levels = attach_thresholds(sample, spec, thresholds, groupings, key_names(spec))
-        by_side = {side: F.expr(sql) for side, sql in levels[0].thresholds.items()}
-        [(lower, upper, _)] = band.intervals([by_side], spec.bounds)
-        sample = joined.select(*sample.columns, (upper - lower).alias(name))
+        joined, entries = attach_thresholds(sample, spec, thresholds, groupings, key_names(spec))
+        [answer] = output.answers(SPARK, role_columns(spec), [entries[0].thresholds])
+        sample = joined.select(*sample.columns, output.size(answer.parts).alias(name))
     return one_row(sample.where(f"wide < {INFINITY}"), "try_divide(sum(wide), sum(narrow))")[0]

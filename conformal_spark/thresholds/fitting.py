@@ -3,13 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from conformal_spark.errors import ConformalError, listed
-from conformal_spark.models.model import Model
-from conformal_spark.outputs.interval import SPARK, Band
-from conformal_spark.selection.narrowing import INPUT_CHANGED, same_keys
+from conformal_spark.models.base import Model
+from conformal_spark.selection.narrowing import INPUT_CHANGED, keyed_apart
 from conformal_spark.selection.quantiles import order_statistics
 from conformal_spark.settings.spec import Grouping, Spec
 from conformal_spark.spark import columns
@@ -25,9 +24,10 @@ from conformal_spark.spark.frames import (
     sql_texts,
     union,
 )
+from conformal_spark.spark.ops import SPARK
 from conformal_spark.spark.udf import run_in_pandas
 from conformal_spark.thresholds.groups import groups_of_thresholds
-from conformal_spark.thresholds.table import Thresholds, by_level, naming
+from conformal_spark.thresholds.table import Thresholds, naming, pick
 from conformal_spark.thresholds.unusable import (
     check_invalid_groups,
     check_invalid_share,
@@ -61,15 +61,25 @@ def essentials(frame: DataFrame, spec: Spec, models: Mapping[str, Model]) -> Dat
     return frame.select(*keys, label.alias("y"), *(c.alias(role) for role, c in roles.items()))
 
 
-def band_of(spec: Spec) -> Band:
-    return Band.of(SPARK, {role: F.col(role) for role in spec.roles})
+def role_columns(spec: Spec) -> dict[str, Column]:
+    """Of the rows from `essentials`."""
+    return {role: F.col(role) for role in spec.roles}
+
+
+def is_usable(spec: Spec) -> Column:
+    """Whether a row from `essentials` has a score."""
+    return spec.output_kind.is_usable(SPARK, role_columns(spec)) & (F.abs("y") < math.inf)
+
+
+def score_of(spec: Spec, slot: str) -> Column:
+    """Of a row from `essentials`."""
+    return spec.output_kind.score(SPARK, role_columns(spec), F.col("y"), slot)
 
 
 def fit_thresholds(rows: DataFrame, spec: Spec) -> Thresholds:
     """`rows` comes from `essentials`."""
-    band, label, plain = band_of(spec), F.col("y"), key_names(spec)
-    usable = band.usable(label)
-    by_side = [F.when(usable, band.score(label, side)) for side in spec.sides]
+    plain, usable = key_names(spec), is_usable(spec)
+    by_side = [F.when(usable, score_of(spec, slot)) for slot in spec.output_kind.slots]
     if len(by_side) == 1:
         scores = rows.select(*plain.values(), by_side[0].alias("score"))
     else:
@@ -93,7 +103,7 @@ def _fit_grouping(scores: DataFrame, spec: Spec, grouping: Grouping) -> DataFram
     group_keys = [key_names(spec)[name] for name in grouping]
     tail = ["tail"] if len(spec.sides) == 2 else []
     groups = order_statistics(scores, [*group_keys, *tail], spec.rank_rules)
-    small = f"n < {by_level(f'{rows}L' for rows in spec.rows_needed)}"
+    small = "n < " + pick((f"{rows}L" for rows in spec.rows_needed), by="level")
     pool, borrowed = None, "NULL"
     if spec.small_groups == "pool" and grouping:
         groups, count = materialise(groups)
@@ -109,7 +119,7 @@ def _fit_grouping(scores: DataFrame, spec: Spec, grouping: Grouping) -> DataFram
     )
     return (table if pool is None else table.unionByName(pool)).selectExpr(
         *naming(sql_texts(map(sql_text, grouping)), "key_values"),
-        f"{by_level(map(sql_double, spec.alphas))} AS alpha",
+        f"{pick(map(sql_double, spec.alphas), by='level')} AS alpha",
         f"{sql_texts(map(sql_text, spec.sides))}[{'tail' if tail else 0}] AS side",
         *("n", "n_excluded", "rank", "threshold", "status"),
     )
@@ -129,8 +139,8 @@ def _pool(
     new row: see docs/guarantees.md.
     """
     rare = groups.where(f"level = 0 AND n <= {spec.rows_needed[0]}")
-    wanted = as_lookup(rare.selectExpr(*(f"{key} AS wanted_{key}" for key in keys)), count)
-    pooled = scores.join(wanted, same_keys(keys), "left_semi")
+    wanted, is_match = keyed_apart(rare.select(*keys), keys)
+    pooled = scores.join(as_lookup(wanted, count), is_match, "left_semi")
     found = [row.asDict() for row in order_statistics(pooled, tail, spec.rank_rules).collect()]
     if sum(r["n"] for r in found if not r["level"]) != one_row(rare, "coalesce(sum(n), 0)")[0]:
         raise ConformalError(INPUT_CHANGED)

@@ -13,7 +13,7 @@ from conformal_spark.thresholds.table import Thresholds, naming
 
 def groups_of_intervals(issued: DataFrame, spec: Spec) -> DataFrame:
     """`grouping`, `group_key`, `segment`, and the `usable` and `invalid` rows."""
-    is_invalid = F.col(f"interval_status{spec.suffixes[0]}") == "invalid_input"
+    is_invalid = F.col(spec.answer_columns[0]["status"]) == "invalid_input"
 
     def counted(grouping: Grouping) -> DataFrame:
         keys = {

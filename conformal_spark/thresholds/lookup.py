@@ -1,29 +1,19 @@
 """Join each row to the thresholds of its groups."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from conformal_spark.outputs.issue import STATUSES, Entry, highest
 from conformal_spark.settings.spec import Grouping, Spec, grouping_name
 from conformal_spark.spark import columns
-from conformal_spark.spark.frames import as_lookup, sql_double, sql_name, sql_text
+from conformal_spark.spark.frames import as_lookup, sql_double, sql_name, sql_text, sql_texts
+from conformal_spark.spark.ops import SPARK
 from conformal_spark.thresholds.table import Thresholds
 
-# A row in several groups takes the highest state, as it takes the highest threshold.
-STATES = ("ok", "pooled", "small_group", "unseen_group")
 # Comparing a key with a few constants is faster than looking it up in a broadcast table.
 INLINE_ROWS = 24
-
-
-@dataclass(frozen=True)
-class Level:
-    """SQL for a row's thresholds by side, and for its index into STATES, at one alpha."""
-
-    thresholds: dict[str, str]
-    state: str
 
 
 def attach_thresholds(
@@ -32,36 +22,27 @@ def attach_thresholds(
     thresholds: Thresholds,
     groupings: Sequence[Grouping],
     renamed: Mapping[str, str] | None = None,
-) -> tuple[DataFrame, list[Level]]:
-    """The frame with hidden lookup columns, and one Level for each alpha."""
-    prefixes = {grouping: f"__g{index}" for index, grouping in enumerate(groupings)}
-    for grouping in filter(None, groupings):
-        names = [(renamed or {}).get(name, name) for name in grouping]
-        frame = _join(frame, names, spec, thresholds, grouping, prefixes[grouping])
-
-    levels = []
-    for level, alpha in enumerate(spec.alphas):
-        by_side: dict[str, list[str]] = {side: [] for side in spec.sides}
-        states = []
-        for grouping, prefix in prefixes.items():
-            for side in spec.sides:
-                shared = thresholds.shared(grouping, alpha, side)
-                value = shared.shared_threshold if shared else None
-                # `greatest` skips nulls, so an unseen group must be given its threshold first.
-                default = sql_double(math.inf if value is None else value)
-                own = f"coalesce({prefix}_{side}{level}, {default})"
-                by_side[side].append(own if grouping else default)
-            if grouping:
-                unseen = STATES.index("pooled" if shared else "unseen_group")
-                states.append(f"coalesce({prefix}_state{level}, {unseen})")
-            else:
-                states.append(str(STATES.index("ok" if shared else "small_group")))
-        levels.append(Level({s: _greatest(q) for s, q in by_side.items()}, _greatest(states)))
-    return frame, levels
+) -> tuple[DataFrame, list[Entry]]:
+    """The frame with hidden lookup columns, and each row's entry at each alpha."""
+    found: list[list[Entry]] = [[] for _ in spec.alphas]
+    for index, grouping in enumerate(groupings):
+        prefix = f"__g{index}"
+        if grouping:
+            names = [(renamed or {}).get(name, name) for name in grouping]
+            frame = _join(frame, names, spec, thresholds, grouping, prefix)
+        for level, alpha in enumerate(spec.alphas):
+            entry = thresholds.otherwise(grouping, alpha, spec.sides)
+            found[level].append(_joined_or(entry, prefix, level) if grouping else entry)
+    return frame, [highest(SPARK, entries) for entries in found]
 
 
-def _greatest(expressions: Sequence[str]) -> str:
-    return expressions[0] if len(expressions) == 1 else f"greatest({', '.join(expressions)})"
+def _joined_or(otherwise: Entry, prefix: str, level: int) -> Entry:
+    """The columns that `_join` added are null for an unseen group."""
+    thresholds = {
+        side: F.expr(f"coalesce({prefix}_{side}{level}, {sql_double(threshold)})")
+        for side, threshold in otherwise.thresholds.items()
+    }
+    return Entry(thresholds, F.expr(f"coalesce({prefix}_state{level}, {otherwise.status})"))
 
 
 def _join(
@@ -87,7 +68,7 @@ def _join(
         keys.append(F.expr(f"{typed} AS {prefix}_key{index}"))
         own_keys.append(own)
 
-    state = "CASE status " + " ".join(f"WHEN '{s}' THEN {i}" for i, s in enumerate(STATES)) + " END"
+    state = f"int(array_position({sql_texts(map(sql_text, STATUSES))}, status) - 1)"
     values = {}
     for level, alpha in enumerate(spec.alphas):
         at_level = f"alpha = {sql_double(alpha)}"

@@ -8,7 +8,8 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from conformal_spark.rules.rank import coverage_range
+from conformal_spark.outputs.issue import Entry, entry_without_lookup
+from conformal_spark.rules.stability import coverage_range
 from conformal_spark.settings.spec import OVERALL, Grouping, grouping_name
 from conformal_spark.spark.frames import local_frame, sql_text
 
@@ -77,6 +78,12 @@ class Thresholds:
         found = self.tallies_of(grouping, alpha=alpha, side=side)
         return next((t for t in found if t.shared_threshold is not None and t.rank), None)
 
+    def otherwise(self, grouping: Grouping, alpha: float, slots: Iterable[str]) -> Entry:
+        """What a row gets that finds no group of this grouping."""
+        tallies = {slot: self.shared(grouping, alpha, slot) for slot in slots}
+        shared = {slot: t.shared_threshold if t else None for slot, t in tallies.items()}
+        return entry_without_lookup(not grouping, shared)
+
     def published(self, calibration_id: str) -> DataFrame:
         """The table as users see it, with the range of each threshold's true coverage."""
         pairs = sorted({(t.n, t.rank) for t in self.tallies if t.rank})
@@ -110,6 +117,6 @@ def naming(names: str, values: str) -> list[str]:
     ]
 
 
-def by_level(values: Iterable[str]) -> str:
-    """The value for the row's `level`."""
-    return f"array({', '.join(values)})[level]"
+def pick(values: Iterable[str], by: str) -> str:
+    """SQL for the value whose index the column `by` holds."""
+    return f"array({', '.join(values)})[{by}]"

@@ -37,7 +37,7 @@ def kernel_for(estimator: Any) -> Callable[[Any], Any] | None:
     return predict
 
 
-class Predictor:
+class Switching:
     def __init__(self, estimator: Any, rows_before_compiling: int = ROWS_BEFORE_COMPILING) -> None:
         self.kernel: Callable[[Any], Any] | None = None
         self._estimator = estimator

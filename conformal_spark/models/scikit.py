@@ -1,10 +1,9 @@
-"""A fitted scikit-learn model as it travels to the workers, and how it is run there."""
+"""A fitted scikit-learn model from a file: how it is loaded, and how it is run."""
 
 import hashlib
 import io
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,22 +13,29 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.types import infer_dtype
 
-from conformal_spark.errors import first_line, listed, marked
-from conformal_spark.models.row_by_row import Batch, RowByRow
+from conformal_spark.errors import ConformalError, first_line, listed, marked, require_extra
+from conformal_spark.models.base import Batch
+from conformal_spark.models.features import features_of, in_order, names_of_booster
+from conformal_spark.models.row_by_row import RowByRow
+from conformal_spark.settings.spec import ModelRef, Spec
 
+# The attribute in which `train` leaves a record of its rows.
+TRAINED_ON = "conformal_trained_on_"
 _MOST_CACHED = 8
 _runners: dict[str, RowByRow] = {}
 
 
 @dataclass(frozen=True)
-class Model:
+class ScikitModel:
+    """A `Model` from a joblib or skops file."""
+
     source: str
     payload: bytes = field(repr=False)
     features: tuple[str, ...] = ()
     is_skops: bool = False
     trusted: tuple[str, ...] = ()
-    by_name: bool = False  # whether the model itself records its features' order
-    trained_on: str | None = field(default=None, repr=False)  # if `train` fitted it
+    by_name: bool = False
+    trained_on: str | None = field(default=None, repr=False)
 
     @cached_property
     def sha256(self) -> str:
@@ -42,17 +48,40 @@ class Model:
             return skops.io.loads(self.payload, trusted=list(self.trusted))
         return joblib.load(io.BytesIO(self.payload))
 
-    def predict(
-        self,
-        features: pd.DataFrame,
-        others: Mapping[str, NDArray] | None = None,
-        probe: bool = False,
-    ) -> NDArray[np.float64]:
-        """One value per row; NaN where the model refuses a row's missing features.
+    def opened(self, reference: ModelRef, spec: Spec, is_calibrated: bool) -> "ScikitModel":
+        """Load it, which runs the file's code, and settle its features."""
+        if self.is_skops:
+            require_extra("skops")
+        model = replace(self, trusted=(*self.trusted, *reference.trusted))
+        try:
+            estimator = model.estimator()
+        except Exception as error:
+            remedy = (
+                "List the types that you trust under the model's `trusted`."
+                if "Untrusted" in type(error).__name__
+                else "Save it with joblib.dump, under the library versions that are installed here."
+            )
+            raise ConformalError(
+                f"Cannot load the model {self.source}: {first_line(error)}. {remedy}"
+            ) from None
+        if not hasattr(estimator, "predict") or hasattr(estimator, "classes_"):
+            kind = type(estimator).__name__
+            raise ConformalError(f"{self.source} holds a {kind}. Give a fitted regressor.")
+        fitted_on = tuple(map(str, getattr(estimator, "feature_names_in_", ())))
+        booster_names = names_of_booster(estimator)
+        features = features_of(reference, fitted_on, spec, booster_names)
+        # A stored calibration lists the features in the order that its thresholds were made with.
+        if booster_names and not (fitted_on or is_calibrated):
+            features = in_order(features, booster_names, self.source)
+        return replace(
+            model,
+            features=features,
+            by_name=bool(fitted_on or booster_names),
+            trained_on=getattr(estimator, TRAINED_ON, None),
+        )
 
-        `others` is as in `Batch`. `probe` checks that the model treats each row on its own.
-        """
-        runner, batch = self._runner(), Batch(features, others or {})
+    def predict(self, batch: Batch, probe: bool = False) -> NDArray[np.float64]:
+        runner, features = self._runner(), batch.features
         try:
             values = runner.predict(batch)
             is_sound = not probe or runner.agrees_alone(batch, values)
