@@ -1,125 +1,90 @@
-"""A calibration: a spec and its thresholds, ready to score and evaluate."""
+"""The calibration that the Python API hands out."""
 
-import hashlib
-import json
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Self
+import os
+from collections.abc import Mapping
+from typing import Any
 
-from pyspark.sql import Column, DataFrame
-from pyspark.sql import functions as F
+from pyspark.sql import DataFrame, SparkSession
 
-from conformal_spark.audit.coverage import segment_counts
-from conformal_spark.audit.discovery import discover
-from conformal_spark.audit.verdicts import coverage_table
+from conformal_spark.audit import auditing
 from conformal_spark.errors import ConformalError, executor_errors
-from conformal_spark.models.base import Model
-from conformal_spark.models.loading import resolved
-from conformal_spark.settings.spec import Spec, folded
-from conformal_spark.spark import columns
-from conformal_spark.spark.context import Context
-from conformal_spark.spark.derive import with_derived
-from conformal_spark.thresholds.diagnostics import WidthChecks, check_widths
-from conformal_spark.thresholds.fitting import essentials, fit_thresholds
-from conformal_spark.thresholds.issuing import output_names, with_answers
-from conformal_spark.thresholds.table import Thresholds
-from conformal_spark.thresholds.unusable import check_band_order, check_evaluated_rows
+from conformal_spark.models.loading import load_models
+from conformal_spark.settings.job import output_at
+from conformal_spark.settings.spec import Spec
+from conformal_spark.spark.files import model_reader
+from conformal_spark.tasks.saving import load_fitted, save_fitted
+from conformal_spark.thresholds.fitted import Fitted
 
-# With the roles and the derived groups, these settings decide the thresholds and their meaning.
-DEFINING = (
-    *("label", "method", "alpha", "group_by", "also_protect", "tails", "delta", "bounds"),
-    *("small_groups", "min_group_size"),
-)
+Place = str | os.PathLike[str] | Mapping[str, Any]
 
 
-@dataclass(frozen=True)
 class Calibration:
-    spec: Spec
-    id: str
-    context: Context
-    stored: Thresholds = field(repr=False)
-    models: Mapping[str, Model] = field(repr=False)
-    widths: WidthChecks = field(default=WidthChecks())
+    """A spec and its thresholds. `calibrate` and `load` make one."""
 
-    @classmethod
-    def fit(cls, frame: DataFrame, spec: Spec, models: Mapping[str, Model]) -> Self:
-        spec = resolved(spec, models)
-        frame = with_derived(frame, spec, spec.interval_inputs)
-        context = Context.of(frame, spec)
-        rows = essentials(frame, spec, models)
-        if models:
-            rows = rows.persist()
-        try:
-            with executor_errors():
-                if models:
-                    rows.count()  # in parallel, before the probe reads from a single task
-                if spec.method == "cqr":
-                    check_band_order(rows, "calibration")
-                thresholds = fit_thresholds(rows, spec)
-                widths = check_widths(rows, spec, thresholds)
-        finally:
-            if models:
-                rows.unpersist()
-        # The id names the content, so that a retry writes the very same rows.
-        identity: list[Any] = [spec.defining_derive, *(getattr(spec, name) for name in DEFINING)]
-        identity += [models[r].sha256 if r in models else s for r, s in spec.roles.items()]
-        identity += [context.key_types, thresholds.digest]
-        digest = hashlib.sha256(json.dumps(identity).encode())
-        return cls(spec, digest.hexdigest()[:12], context, thresholds, models, widths)
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted = fitted
+
+    def __repr__(self) -> str:
+        return f"<Calibration {self.id} of {self.spec.label!r}>"
+
+    @property
+    def spec(self) -> Spec:
+        """The settings, with each model's version and features as they were resolved."""
+        return self._fitted.spec
+
+    @property
+    def id(self) -> str:
+        """A hash of the settings, models and thresholds: the tables' `calibration_id`."""
+        return self._fitted.id
 
     @property
     def thresholds(self) -> DataFrame:
         """One row per grouping, group, alpha and side."""
-        return self.stored.published(self.id)
+        return self._fitted.thresholds
 
     def transform(self, frame: DataFrame) -> DataFrame:
         """Every row once, with its intervals. Lazy; unusable rows are marked `invalid_input`."""
-        keep = self.spec.keep
-        frame = self.context.reproduced(frame, self.spec, keep or ())
-        names = _distinct(columns.own_names(frame) if keep is None else keep)
-        carried = [columns.carried(frame, name) for name in names]
-        scored = self._issue(frame, carried, also_added=["calibration_id"])
-        return scored.withColumn("calibration_id", F.lit(self.id))
+        return self._fitted.transform(_on_spark(frame))
 
     def evaluate(self, frame: DataFrame, tolerance: float | None = None) -> DataFrame:
-        """The coverage table of labelled rows that played no part in training or calibration."""
-        return self.coverage_of(self.issue_for_audit(frame), tolerance)
+        """The coverage table of labelled rows that played no part in training or calibration.
+
+        `tolerance` is the shortfall that a segment may have without being `under`.
+        """
+        return auditing.evaluate(self._fitted, _on_spark(frame), tolerance)
 
     def discover(self, frame: DataFrame, tolerance: float | None = None) -> DataFrame:
         """Under-covered slices of the spec's `discover` columns: measured, not guaranteed."""
         with executor_errors():
-            issued = self.issue_for_audit(frame).localCheckpoint(eager=False)
-        return self.discoveries_of(issued, tolerance)
+            issued = auditing.issue_for_audit(self._fitted, _on_spark(frame))
+            issued = issued.localCheckpoint(eager=False)
+        return auditing.discoveries_of(self._fitted, issued, tolerance)
 
-    def issue_for_audit(self, frame: DataFrame) -> DataFrame:
-        """Intervals beside only the columns that an audit reads."""
-        audited = [*self.spec.key_columns, *self.spec.discover]
-        frame = self.context.reproduced(frame, self.spec, audited)
-        names = _distinct([self.spec.label, *audited])
-        return self._issue(frame, [columns.column(frame, name) for name in names])
+    def save(self, output: Place, run_id: str | None = None) -> str:
+        """Store it as the job's `calibrate` does, and return the run id (default: the UTC time).
 
-    def coverage_of(self, issued: DataFrame, tolerance: float | None) -> DataFrame:
-        with executor_errors():
-            counts = segment_counts(issued, self.spec, self.stored, self.spec.reported)
-            coverage = coverage_table(counts, self.spec, self.id, tolerance)
-        check_evaluated_rows(coverage, self.spec)
-        return coverage
-
-    def discoveries_of(self, issued: DataFrame, tolerance: float | None) -> DataFrame:
-        if not self.spec.discover:
-            raise ConformalError("There are no columns to search. List them under `discover`.")
-        with executor_errors():
-            found = discover(issued, self.spec, self.stored, tolerance)
-        return found.select(F.lit(self.id).alias("calibration_id"), "*")
-
-    def _issue(
-        self, frame: DataFrame, carried: Sequence[Column], also_added: Iterable[str] = ()
-    ) -> DataFrame:
-        added = [*output_names(self.spec, self.models), *also_added]
-        columns.refuse_existing(frame.select(*carried), added)
-        kinds = self.context.column_types
-        return with_answers(frame, carried, self.spec, self.stored, self.models, kinds)
+        `output` is a folder, or a config's `output` such as `{"database": "analytics"}`.
+        """
+        return save_fitted(self._fitted, output_at(output), run_id)
 
 
-def _distinct(names: Iterable[str]) -> Iterable[str]:
-    return {folded(name): name for name in names}.values()
+def calibrate(frame: DataFrame, spec: Spec) -> Calibration:
+    """Compute exact thresholds, now, from labelled rows that the model was not fitted on."""
+    models = load_models(model_reader(_on_spark(frame).sparkSession), spec)
+    return Calibration(Fitted.fit(frame, spec, models))
+
+
+def load(spark: SparkSession, output: Place, run_id: str | None = None) -> Calibration:
+    """The calibration that the job or `save` stored under `run_id`; by default the newest."""
+    return Calibration(load_fitted(spark, output_at(output), run_id))
+
+
+def _on_spark(frame: Any) -> DataFrame:
+    # On PySpark 3.5, Connect's DataFrame is no subclass of the classic one.
+    if not hasattr(type(frame), "sparkSession"):
+        kind = f"{type(frame).__module__.partition('.')[0]} {type(frame).__name__}"
+        raise ConformalError(
+            f"This needs a Spark DataFrame, not a {kind}. Convert it with "
+            "`spark.createDataFrame(frame)`. To score without Spark, use `Predictor`."
+        )
+    return frame

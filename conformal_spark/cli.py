@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from conformal_spark.errors import ConformalError, executor_errors, fit_to_print, without_secrets
-from conformal_spark.settings.yaml_file import MAX_CONFIG_BYTES, parse_config
+from conformal_spark.settings.yaml_file import parse_config
 from conformal_spark.spark.failures import explained
-from conformal_spark.spark.files import read_file
+from conformal_spark.spark.files import read_config
 from conformal_spark.spark.session import command_session, is_tiny, start_session
 from conformal_spark.tasks.compare import compare_methods
 from conformal_spark.tasks.demo import demo
@@ -107,13 +107,7 @@ def _run_tool(job: Job, options: argparse.Namespace) -> None:
 
 @contextmanager
 def _job(options: argparse.Namespace) -> Iterator[Job]:
-    content = read_file(options.config, MAX_CONFIG_BYTES)
-    if content is None:
-        raise ConformalError(
-            f"The config {options.config} does not exist. Correct the path; "
-            "with spark-submit, ship the file with --files."
-        )
-    config = parse_config(content, options.config, options.set)
+    config = parse_config(read_config(options.config), options.config, options.set)
     paths = [source.path for _, source in config.inputs if source]
     uses_catalog = None in paths or bool(config.output and config.output.database)
     # Late labels and reports read stored output, whose size the inputs do not tell.

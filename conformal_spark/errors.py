@@ -29,6 +29,10 @@ class ConformalError(ValueError):
         super().__init__(fit_to_print(message))
 
 
+class GateFailed(ConformalError):
+    """The output is written, but its gate failed. The message is the run's summary."""
+
+
 def without_secrets(text: str) -> str:
     """Hide what paths and URLs carry as passwords, tokens and signatures."""
     return _SECRET.sub(r"\g<before>***", text)

@@ -3,7 +3,6 @@
 import json
 import traceback
 from collections.abc import Iterator
-from dataclasses import asdict
 from typing import Any
 
 from pyspark.ml import Estimator, Model, Pipeline
@@ -16,15 +15,13 @@ from pyspark.ml.util import (
 )
 from pyspark.sql import DataFrame
 
-from conformal_spark.api import calibrate
-from conformal_spark.calibration import Calibration
+from conformal_spark.calibration import Calibration, calibrate, load
 from conformal_spark.errors import ConformalError
-from conformal_spark.models.loading import load_models, resolved
+from conformal_spark.models.loading import load_models
 from conformal_spark.settings.spec import Spec
-from conformal_spark.spark.context import Context
 from conformal_spark.spark.files import model_reader
 from conformal_spark.store.tables import FORMAT_VERSION, refuse_later_format
-from conformal_spark.thresholds.table import Thresholds
+from conformal_spark.thresholds.fitted import Fitted
 
 
 class ConformalEstimator(Estimator, DefaultParamsReadable, DefaultParamsWritable):
@@ -66,6 +63,8 @@ def _learns_from_labels(stage: Any) -> bool:
 
 
 class ConformalModel(Model, DefaultParamsReadable, DefaultParamsWritable):
+    """Adds intervals. It saves its `calibration` as an output folder, in `calibration/`."""
+
     def __init__(self, calibration: Calibration) -> None:
         super().__init__()
         self.calibration = calibration
@@ -85,36 +84,22 @@ class _Writer(DefaultParamsWriter):
     instance: Any
 
     def saveImpl(self, path: str) -> None:
-        calibration = self.instance.calibration
-        facts = {
-            "spec": calibration.spec.model_dump(mode="json"),
-            "calibration_id": calibration.id,
-            "format_version": FORMAT_VERSION,
-            "n_written": calibration.stored.rows,
-            **asdict(calibration.context),
-            "model_hashes": {role: model.sha256 for role, model in calibration.models.items()},
-        }
-        calibration.thresholds.write.parquet(f"{path}/thresholds")
+        self.instance.calibration.save(f"{path}/calibration")
+        facts = {"format_version": FORMAT_VERSION}
         self.saveMetadata(self.instance, path, _metadata_handle(self), facts)
 
 
 class _Reader(DefaultParamsReader):
     def load(self, path: str) -> ConformalModel:
-        facts = self.loadMetadata(path, _metadata_handle(self))
-        refuse_later_format(path, facts.get("format_version", 1))
+        spark, facts = self.sparkSession, self.loadMetadata(path, _metadata_handle(self))
+        refuse_later_format(path, version := facts.get("format_version", 1))
+        if version > 1:
+            return ConformalModel(load(spark, f"{path}/calibration"))
+        # Format 1 kept the record in the metadata.
         spec = Spec(**facts["spec"])
-        models = load_models(model_reader(self.sparkSession), spec, facts["model_hashes"])
-        # A copy, since saving over this path deletes the files before it reads them.
-        table = self.sparkSession.read.parquet(f"{path}/thresholds").localCheckpoint()
-        thresholds = Thresholds.of(table)
-        if thresholds.rows != facts.get("n_written", thresholds.rows):
-            raise ConformalError(
-                f"The thresholds in {path} are half-written. Restore the folder, or fit again."
-            )
-        spec, context = resolved(spec, models), Context.stored(facts)
-        return ConformalModel(
-            Calibration(spec, facts["calibration_id"], context, thresholds, models)
-        )
+        models = load_models(model_reader(spark), spec, facts["model_hashes"])
+        table = spark.read.parquet(f"{path}/thresholds").localCheckpoint()
+        return ConformalModel(Calibration(Fitted.restored(spec, facts, table, models)))
 
 
 def _metadata_handle(owner: Any) -> Any:

@@ -84,8 +84,8 @@ def test_a_pipeline_can_be_saved_over_itself_and_notices_lost_thresholds(spark, 
     ConformalModel.load(path).write().overwrite().save(path)
     row = ConformalModel.load(path).transform(rows).first()
     assert row.interval_upper - row.pred == pytest.approx(exact_threshold((NEW.y - NEW.pred).abs()))
-    empty = ConformalModel.load(path).calibration.thresholds.limit(0)
-    empty.write.mode("overwrite").parquet(f"{path}/thresholds")
+    for file in Path(path).glob("calibration/thresholds/*/*.parquet"):
+        file.unlink()
     with pytest.raises(ConformalError, match="half-written"):
         ConformalModel.load(path)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from conformal_spark.calibration import Calibration
+from conformal_spark.audit.auditing import evaluate
 from conformal_spark.models.base import Model
 from conformal_spark.settings.spec import METHOD_ROLES, ROLES, Spec, folded
 from conformal_spark.spark import columns
@@ -15,6 +15,7 @@ from conformal_spark.spark.context import Context
 from conformal_spark.spark.derive import with_derived
 from conformal_spark.spark.frames import sql_double
 from conformal_spark.spark.udf import run_in_pandas
+from conformal_spark.thresholds.fitted import Fitted
 from conformal_spark.thresholds.fitting import essentials, is_usable, score_of
 from conformal_spark.thresholds.table import Thresholds
 
@@ -67,18 +68,16 @@ def compare(
         )
     )
     for method in methods:
-        marginal = Calibration.fit(
-            fit_on, base.replace(method=method, group_by=(), also_protect=()), {}
-        )
-        yield Variant(method, "marginal", marginal.evaluate(judge_on, tolerance))
+        marginal = Fitted.fit(fit_on, base.replace(method=method, group_by=(), also_protect=()), {})
+        yield Variant(method, "marginal", evaluate(marginal, judge_on, tolerance))
         if not groups:
             continue
-        mondrian = Calibration.fit(fit_on, base.replace(method=method, group_by=groups), {})
-        yield Variant(method, f"by {', '.join(groups)}", mondrian.evaluate(judge_on, tolerance))
+        mondrian = Fitted.fit(fit_on, base.replace(method=method, group_by=groups), {})
+        yield Variant(method, f"by {', '.join(groups)}", evaluate(mondrian, judge_on, tolerance))
         if method == methods[0] and (reflex := _lowered_alpha(marginal, mondrian, fit_on)):
             widened, alpha = reflex
             name = f"marginal, alpha lowered to {alpha:.2g}"
-            yield Variant(method, name, widened.evaluate(judge_on, tolerance))
+            yield Variant(method, name, evaluate(widened, judge_on, tolerance))
 
 
 def _with_roles(
@@ -101,8 +100,8 @@ def _with_roles(
 
 
 def _lowered_alpha(
-    marginal: Calibration, mondrian: Calibration, rows: DataFrame
-) -> tuple[Calibration, float] | None:
+    marginal: Fitted, mondrian: Fitted, rows: DataFrame
+) -> tuple[Fitted, float] | None:
     """One threshold for all, as high as the neediest group's; and the alpha that it amounts to."""
     spec = marginal.spec
     finite = mondrian.stored.table.where("status IN ('ok', 'pool') AND rank IS NOT NULL")

@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from conformal_spark.calibration import Calibration
 from conformal_spark.errors import listed
 from conformal_spark.settings.job import Gate
 from conformal_spark.settings.spec import grouping_name
 from conformal_spark.stats.fallbacks import FEWEST_ROWS, MARGIN, surprise
+from conformal_spark.thresholds.fitted import Fitted
 from conformal_spark.thresholds.groups import calibration_rows_by_size, with_calibration_size
 
 _MOST_NAMED = 5
@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
 
 
 def unbounded_failures(
-    calibration: Calibration,
+    calibration: Fitted,
     gate: Gate,
     rows: int,
     unbounded: int,
@@ -68,7 +68,7 @@ def unbounded_failures(
     ]
 
 
-def _surprises(calibration: Calibration, sized: DataFrame) -> list[str]:
+def _surprises(calibration: Fitted, sized: DataFrame) -> list[str]:
     spec, found = calibration.spec, []
     counts = sized.groupBy("grouping", "size").sum("usable").collect()
     for grouping in filter(None, spec.protected):

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from urllib.parse import unquote
 
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -17,7 +15,7 @@ from conformal_spark.inputs.lines import first_line_where, text_lines
 from conformal_spark.inputs.partitions import as_named, keeps_its_type, partition_values
 from conformal_spark.settings.job import Source
 from conformal_spark.settings.spec import folded
-from conformal_spark.spark.failures import explained
+from conformal_spark.spark.failures import SPARK_ERRORS, explained
 
 PLAIN_FORMATS = ("parquet", "orc", "csv", "json")
 # Whatever the session says: no file is skipped, and none lends its columns to all the others.
@@ -56,7 +54,7 @@ def open_source(
             rows = csv.checked_rows(parsed, source, required)
             return Opened(as_named(rows, folders), frozenset(rows.columns), folders)
         return _with_text(frame, source, folders, kinds)
-    except (PySparkException, Py4JJavaError) as error:
+    except SPARK_ERRORS as error:
         raise _unreadable(source, error) from None
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import unquote
 
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import AnalysisException, PySparkException
+from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
@@ -17,6 +16,7 @@ from conformal_spark.inputs.opening import Opened, files_under, open_source
 from conformal_spark.inputs.sources import select_from, typed
 from conformal_spark.settings.job import Source
 from conformal_spark.spark.expressions import plan_of
+from conformal_spark.spark.failures import SPARK_ERRORS
 from conformal_spark.spark.hadoop import HadoopPath
 
 
@@ -36,7 +36,7 @@ class Selection:
                 listed = self.spark.table(self.source.table).inputFiles()
             else:
                 listed = files_under(self.spark, self.source)
-        except (PySparkException, Py4JJavaError):
+        except SPARK_ERRORS:
             return {}
         return {_true_place(uri): re.sub("^file:/+", "/", uri) for uri in listed}
 

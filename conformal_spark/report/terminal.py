@@ -10,7 +10,6 @@ from rich.table import Table
 from rich.text import Text
 
 from conformal_spark.audit.gate import Outcome
-from conformal_spark.calibration import Calibration
 from conformal_spark.errors import printable
 from conformal_spark.report.highlights import MOST_SEGMENTS, Highlights
 from conformal_spark.report.weak_groups import WeakGroups
@@ -28,6 +27,7 @@ from conformal_spark.report.wording import (
 from conformal_spark.rules.stability import stable_rows
 from conformal_spark.settings.spec import Spec
 from conformal_spark.thresholds.diagnostics import POOR_SCALE_RATIO
+from conformal_spark.thresholds.fitted import Fitted
 from conformal_spark.thresholds.fitting import row_counts
 
 
@@ -46,7 +46,7 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n" + "\n".join(f"  {line}".rstrip() for line in lines) + "\n"
 
 
-def calibration_summary(calibration: Calibration, thresholds: DataFrame, run_id: str) -> str:
+def calibration_summary(calibration: Fitted, thresholds: DataFrame, run_id: str) -> str:
     spec, stored = calibration.spec, calibration.stored
     usable, excluded = row_counts(stored, spec)
     lines = [

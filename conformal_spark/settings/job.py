@@ -4,14 +4,14 @@ import hashlib
 import os
 import posixpath
 import re
-from collections.abc import Iterator
-from typing import Annotated, Literal
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, ValidationError
 
 from conformal_spark.errors import without_secrets
 from conformal_spark.settings.spec import Spec, folded
-from conformal_spark.settings.validation import AnyCase, Name, Names, Section
+from conformal_spark.settings.validation import AnyCase, Name, Names, Section, explain
 
 ColumnType = Literal["string", "bigint", "double", "boolean", "date", "timestamp", "timestamp_ntz"]
 Path = Annotated[Name, AfterValidator(os.path.expanduser)]
@@ -161,3 +161,12 @@ class Config(Spec):
             needed = [*self.inputs.labels.key, *self.key_columns, *self.discover]
             if missing := [name for name in needed if folded(name) not in kept]:
                 yield f"late labels need {', '.join(missing)} in the intervals. Add to `keep`."
+
+
+def output_at(place: str | os.PathLike[str] | Mapping[str, Any]) -> Output:
+    """A folder, or what a config has under `output`."""
+    keys = place if isinstance(place, Mapping) else {"path": place}
+    try:
+        return Output(**{key: value and str(value) for key, value in keys.items()})  # type: ignore[arg-type]
+    except ValidationError as error:
+        raise explain(error, Output) from None

@@ -91,6 +91,11 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
+def distinct_names(names: Iterable[str]) -> list[str]:
+    """Each column once, however it is spelled."""
+    return list({folded(name): name for name in names}.values())
+
+
 def grouping_name(grouping: Grouping) -> str:
     return ",".join(grouping) or OVERALL
 

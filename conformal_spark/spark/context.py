@@ -47,7 +47,7 @@ class Context:
 
     @classmethod
     def stored(cls, facts: Mapping[str, Any]) -> Self:
-        """From a row of `runs`, or a saved Pipeline's metadata."""
+        """From a row of `runs`, or the metadata of a Pipeline of format 1."""
         known = {one.name: facts.get(one.name) for one in fields(cls)}
         return cls(**{name: value for name, value in known.items() if value is not None})
 

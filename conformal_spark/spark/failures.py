@@ -2,7 +2,16 @@
 
 import re
 
+from pyspark.errors import PySparkException
+
 from conformal_spark.errors import ConformalError
+
+try:
+    from py4j.protocol import Py4JJavaError
+
+    SPARK_ERRORS: tuple[type[Exception], ...] = (PySparkException, Py4JJavaError)
+except ImportError:  # pyspark-client has no JVM
+    SPARK_ERRORS = (PySparkException,)
 
 # Each pattern's groups may appear in its message, so they match names, never values.
 _KNOWN = (

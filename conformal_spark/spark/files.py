@@ -13,6 +13,7 @@ from pyspark.sql import SparkSession
 from conformal_spark.errors import ConformalError
 from conformal_spark.models.base import Reader
 from conformal_spark.models.loading import MAX_MODEL_BYTES
+from conformal_spark.settings.yaml_file import MAX_CONFIG_BYTES
 from conformal_spark.spark.hadoop import HadoopPath
 from conformal_spark.spark.session import is_submitted, start_java
 
@@ -39,6 +40,16 @@ def read_file(path: str, most: int, spark: SparkSession | None = None) -> bytes 
         content = _read_through_sql(spark, path, most + 1)
     if content and len(content) > most:
         raise ConformalError(f"{path} is larger than the limit of {most:,} bytes. Check the path.")
+    return content
+
+
+def read_config(path: str, spark: SparkSession | None = None) -> bytes:
+    """A config's content, from wherever `read_file` looks."""
+    if (content := read_file(path, MAX_CONFIG_BYTES, spark)) is None:
+        raise ConformalError(
+            f"The config {path} does not exist. Correct the path; "
+            "with spark-submit, ship the file with --files."
+        )
     return content
 
 

@@ -4,8 +4,11 @@ import uuid
 from dataclasses import dataclass
 from typing import Any
 
-from pyspark import SparkContext
+import pyspark
 from pyspark.sql import SparkSession
+
+from conformal_spark.errors import ConformalError
+from conformal_spark.spark.session import has_jvm
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,11 @@ class HadoopPath:
     @classmethod
     def of(cls, spark: SparkSession | None, text: str) -> "HadoopPath":
         """Without a session, Java must be running, and its launch settings apply."""
-        apache = SparkContext._jvm.org.apache  # type: ignore[union-attr]
+        if spark is not None and not has_jvm(spark):
+            raise ConformalError(
+                f"Writing to {text} needs a session with a JVM. On Spark Connect, save to a folder."
+            )
+        apache = pyspark.SparkContext._jvm.org.apache  # type: ignore[union-attr]
         if spark is None:
             conf = apache.spark.deploy.SparkHadoopUtil.get().conf()
         else:

@@ -5,11 +5,11 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import accumulate
 from pathlib import Path
 
-from pyspark import SparkConf, SparkContext
+import pyspark
 from pyspark.sql import SparkSession
 
 from conformal_spark.errors import ConformalError
@@ -24,6 +24,8 @@ _DEFAULTS = {
     "spark.sql.execution.arrow.pyspark.enabled": "true",
     # Recording the Python call site of every Column costs more than a small job does.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
+}
+_COMPILING = {
     # A coverage query has six sums per alpha, and is several times slower without codegen.
     "spark.sql.codegen.maxFields": "400",
     # The JVM interprets longer methods. CSV checks or ten alphas reach that, and run 3x slower.
@@ -39,6 +41,11 @@ _READING = {
 
 def is_submitted() -> bool:
     return "PYSPARK_GATEWAY_PORT" in os.environ
+
+
+def has_jvm(spark: SparkSession) -> bool:
+    """False on Spark Connect."""
+    return not type(spark).__module__.startswith("pyspark.sql.connect")
 
 
 def local_settings(tiny: bool = False) -> dict[str, str]:
@@ -76,7 +83,7 @@ def start_session(
 ) -> SparkSession:
     if (active := SparkSession.getActiveSession()) is not None:
         return active
-    wanted = _DEFAULTS | _READING
+    wanted = _DEFAULTS | _COMPILING | _READING
     if uses_catalog:
         wanted["spark.sql.catalogImplementation"] = "hive"
     if not is_submitted() and settings.get("spark.master", "local").startswith("local"):
@@ -100,12 +107,19 @@ def command_session(
 ) -> Iterator[SparkSession]:
     """A session that already runs takes what settings it can, for the length of the command."""
     active, spark = SparkSession.getActiveSession(), start_session(settings, uses_catalog, tiny)
-    wanted = {**_READING, **settings} if active else {}
+    with with_settings(spark, settings) if active else nullcontext():
+        yield spark
+
+
+@contextmanager
+def with_settings(spark: SparkSession, settings: Mapping[str, str]) -> Iterator[None]:
+    """Give a running session those of the job's settings that it can still take, for a while."""
+    wanted = {**_READING, **_COMPILING, **settings}
     before = {name: spark.conf.get(name, None) for name in wanted if spark.conf.isModifiable(name)}
     try:
         for name in before:
             spark.conf.set(name, wanted[name])
-        yield spark
+        yield
     finally:
         for name, value in before.items():
             if value is None:
@@ -114,13 +128,15 @@ def command_session(
                 spark.conf.set(name, value)
 
 
-def start_java(settings: Mapping[str, str] | None = None) -> SparkConf:
+def start_java(settings: Mapping[str, str] | None = None) -> "pyspark.SparkConf":
     """Launch the JVM, or connect to spark-submit's, and give the settings that it started with."""
     if not is_submitted():
         _require_java()
-    launch = SparkConf(loadDefaults=False).setAll(list((settings or local_settings()).items()))
-    SparkContext._ensure_initialized(conf=launch)
-    return SparkConf()
+    launch = pyspark.SparkConf(loadDefaults=False).setAll(
+        list((settings or local_settings()).items())
+    )
+    pyspark.SparkContext._ensure_initialized(conf=launch)
+    return pyspark.SparkConf()
 
 
 def _require_java() -> None:

@@ -3,7 +3,7 @@
 import hashlib
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from urllib.parse import unquote
 
@@ -33,6 +33,21 @@ class Draft(ABC):
 
     @abstractmethod
     def discard(self) -> None: ...
+
+
+@dataclass
+class DeferredDraft(Draft):
+    """Rows, and the calls that publish or discard them."""
+
+    rows: DataFrame
+    on_publish: Callable[[], object]
+    on_discard: Callable[[], object]
+
+    def publish(self) -> None:
+        self.on_publish()
+
+    def discard(self) -> None:
+        self.on_discard()
 
 
 class Store(ABC):

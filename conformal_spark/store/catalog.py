@@ -1,7 +1,5 @@
 """Output as catalog tables: <database>.<prefix><table>, partitioned by run."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial, reduce
 from operator import and_
 from urllib.parse import unquote
@@ -18,6 +16,7 @@ from conformal_spark.spark.frames import sql_name, sql_text
 from conformal_spark.spark.hadoop import HadoopPath
 from conformal_spark.store.base import (
     WORK_FOLDER,
+    DeferredDraft,
     Draft,
     FolderDraft,
     Partition,
@@ -34,19 +33,6 @@ from conformal_spark.store.tables import (
 )
 
 _OWNER = "conformal_spark.format_version"
-
-
-@dataclass
-class _CatalogDraft(Draft):
-    rows: DataFrame
-    on_publish: Callable[[], object]
-    on_discard: Callable[[], object]
-
-    def publish(self) -> None:
-        self.on_publish()
-
-    def discard(self) -> None:
-        self.on_discard()
 
 
 class CatalogStore(Store):
@@ -116,7 +102,7 @@ class CatalogStore(Store):
     def draft(self, table: str, partition: Partition, rows: DataFrame) -> Draft:
         if self._format != "parquet":
             kept = rows.localCheckpoint()
-            return _CatalogDraft(
+            return DeferredDraft(
                 kept, partial(self._overwrite, table, partition, kept), lambda: None
             )
         # Spark's own overwrite of a Parquet partition deletes the old rows before it has new ones.
@@ -130,7 +116,7 @@ class CatalogStore(Store):
             )
         target = partition_path(self.spark, folder, partition)
         files = FolderDraft.write(rows, folder.parent / WORK_FOLDER, target, self._writer)
-        return _CatalogDraft(
+        return DeferredDraft(
             files.rows, partial(self._swap, table, partition, files), files.discard
         )
 

@@ -2,7 +2,7 @@
 
 from urllib.parse import unquote
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -35,10 +35,7 @@ class FolderStore(Store):
             inside = _visible((self._root / table).names())
             foreign += [f"{table}/{name}" for name in inside if not name.startswith(f"{RUN}=")]
         if foreign or self._root.is_file():
-            raise ConformalError(
-                f"The output {path} holds {listed(foreign, 3)}, which conformal-spark did not "
-                "write. Choose a new or empty folder."
-            )
+            raise foreign_output(path, foreign)
 
     def read(self, table: str, run_id: str | None = None) -> DataFrame | None:
         folder = self._root / table
@@ -48,13 +45,7 @@ class FolderStore(Store):
             return None
         if table not in SCHEMAS:
             return self.spark.read.parquet(str(folder)).withColumn(RUN, F.lit(run_id))
-        # Without a schema, Spark would read the run id 007 as the number 7.
-        partitions = [T.StructField(name, T.StringType()) for name in partition_columns(table)]
-        reader = self.spark.read.schema(T.StructType([*SCHEMAS[table], *partitions]))
-        # Another run may be replacing its record at this moment.
-        reader = reader.options(
-            basePath=str(self._root / table), ignoreMissingFiles=table == "runs"
-        )
+        reader = table_reader(self.spark, table).option("basePath", str(self._root / table))
         return reader.parquet(str(folder))
 
     def run_ids(self, table: str) -> list[str]:
@@ -74,6 +65,23 @@ class FolderStore(Store):
             work.delete(recursive=False)
             if not self._existed:
                 self._root.delete(recursive=False)
+
+
+def table_reader(spark: SparkSession, table: str) -> DataFrameReader:
+    """For a table whose columns are fixed."""
+    # Without a schema, Spark would read the run id 007 as the number 7.
+    partitions = [T.StructField(name, T.StringType()) for name in partition_columns(table)]
+    reader = spark.read.schema(T.StructType([*SCHEMAS[table], *partitions]))
+    # Another run may be replacing its record at this moment.
+    return reader.option("ignoreMissingFiles", table == "runs")
+
+
+def foreign_output(path: str, names: list[str]) -> ConformalError:
+    """The refusal of a folder that holds someone else's files."""
+    return ConformalError(
+        f"The output {path} holds {listed(names, 3)}, which conformal-spark did not write. "
+        "Choose a new or empty folder."
+    )
 
 
 def _visible(names: list[str]) -> list[str]:

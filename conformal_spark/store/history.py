@@ -1,18 +1,18 @@
 """The `runs` table: which steps have finished, and which calibration a run may use."""
 
 import json
+import math
 import re
 from collections.abc import Iterable
 from functools import cached_property
 from urllib.parse import unquote
 
-from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, Row
 
 from conformal_spark.errors import ConformalError
 from conformal_spark.settings import run_ids
 from conformal_spark.settings.spec import Spec, folded
+from conformal_spark.spark.failures import SPARK_ERRORS
 from conformal_spark.store.base import Store
 from conformal_spark.store.tables import RUN, TABLE_OF, refuse_later_format
 
@@ -31,7 +31,7 @@ def _read_runs(store: Store) -> list[Row]:
     runs = store.read("runs")
     try:
         return [] if runs is None else runs.drop("started_at", "finished_at").collect()
-    except (PySparkException, Py4JJavaError) as error:
+    except SPARK_ERRORS as error:
         if (folder := _STEP_FOLDER.search(str(error))) is None:
             raise
         raise ConformalError(
@@ -74,6 +74,16 @@ class History:
         if (record := self.finished("calibrate").get(run_id)) is None:
             raise half_written("calibrate", run_id)
         return record
+
+    def newest_calibration(self) -> Row:
+        """By run id where those are of one series, and otherwise the one that was made last."""
+        if not (begun := self._begun()):
+            raise self._no_calibration("at all")
+        last = newest(begun)
+        if run_ids.has_year_last(last) or not all(run_ids.in_sequence(r, last) for r in begun):
+            made = self.calibrated_at if self.finished("calibrate") else {}
+            last = max(begun, key=lambda run: made.get(run, math.inf))
+        return self.pinned_calibration(last)
 
     def calibration_for(self, run_id: str, is_given: bool) -> Row:
         """The run's own calibration, or the last one that is not in its future."""

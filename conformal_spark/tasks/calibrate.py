@@ -1,9 +1,9 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 from pyspark.sql import DataFrame
 
-from conformal_spark.calibration import Calibration
 from conformal_spark.inputs.lost_in_text import with_empty_text
 from conformal_spark.inputs.needs import needs_of, underived
 from conformal_spark.inputs.row_sample import RowSample
@@ -17,6 +17,7 @@ from conformal_spark.settings.spec import Spec, mentions
 from conformal_spark.spark import columns
 from conformal_spark.tasks.job import Job
 from conformal_spark.tasks.stored import InUse
+from conformal_spark.thresholds.fitted import Fitted
 from conformal_spark.thresholds.fitting import row_counts
 
 
@@ -24,30 +25,28 @@ def calibrate(job: Job, rows: DataFrame, models: Mapping[str, Model]) -> InUse:
     started, source = run_ids.now(), job.source("calibration")
     spec = resolved(job.config.spec, models)
     with _parsed_once(rows, source, spec) as rows:
-        calibration = Calibration.fit(rows, spec, models)
-        usable, excluded = row_counts(calibration.stored, spec)
+        calibration = Fitted.fit(rows, spec, models)
+        count = sum(row_counts(calibration.stored, spec))
         needs = needs_of(spec, labelled=True)
-        sample = RowSample.of(rows, [*needs.numbers, *needs.values], usable + excluded)
+        sample = RowSample.of(rows, [*needs.numbers, *needs.values], count)
         read = underived(spec, calibration.context.column_names)
         empty_texts = with_empty_text(rows, read, source)
+    facts = {"empty_texts": empty_texts, "row_sample": sample.to_json(), "started_at": started}
+    written = draft_calibration(job, calibration, "calibration", **facts)
+    job.summaries.append(calibration_summary(calibration, written, job.run_id))
+    return InUse(calibration, job.run_id, age_days=0, empty_texts=empty_texts)
+
+
+def draft_calibration(job: Job, fitted: Fitted, read: str | None, **facts: Any) -> DataFrame:
+    """Draft the thresholds and their record, and return the thresholds as written."""
     if job.run_id in job.history.finished("calibrate"):
         job.void("evaluate")
         job.void("score")
-    written = job.draft("thresholds", calibration.thresholds)
-    job.summaries.append(calibration_summary(calibration, written, job.run_id))
-    job.record(
-        "calibrate",
-        "calibration",
-        calibration,
-        job.run_id,
-        n_rows=usable + excluded,
-        n_invalid=excluded,
-        n_written=calibration.stored.rows,
-        empty_texts=empty_texts,
-        row_sample=sample.to_json(),
-        started_at=started,
-    )
-    return InUse(calibration, job.run_id, age_days=0, empty_texts=empty_texts)
+    written = job.draft("thresholds", fitted.thresholds)
+    usable, excluded = row_counts(fitted.stored, fitted.spec)
+    counts = {"n_rows": usable + excluded, "n_invalid": excluded, "n_written": fitted.stored.rows}
+    job.record("calibrate", read, fitted, job.run_id, **counts, **facts)
+    return written
 
 
 @contextmanager

@@ -4,8 +4,8 @@ from functools import partial
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from conformal_spark.audit.auditing import coverage_of, discoveries_of
 from conformal_spark.audit.gate import Outcome, unbounded_failures
-from conformal_spark.calibration import Calibration
 from conformal_spark.errors import ConformalError
 from conformal_spark.report.highlights import Highlights
 from conformal_spark.report.terminal import coverage_summary, kept_audit_summary
@@ -13,6 +13,7 @@ from conformal_spark.settings import run_ids
 from conformal_spark.settings.job import Gate
 from conformal_spark.tasks.job import Job
 from conformal_spark.tasks.stored import InUse
+from conformal_spark.thresholds.fitted import Fitted
 from conformal_spark.thresholds.groups import groups_of_coverage
 from conformal_spark.thresholds.table import POOL_SEGMENT
 
@@ -30,7 +31,7 @@ def evaluate(
     spec, is_late = calibration.spec, job.config.inputs.labels is not None
     if spec.discover:
         issued = issued.localCheckpoint(eager=False)  # Two audits, one scan and one model run.
-    coverage = calibration.coverage_of(issued, gate.tolerance)
+    coverage = coverage_of(calibration, issued, gate.tolerance)
     highlights = Highlights.of(coverage)
     overall = highlights.overall[0] if highlights.overall else None
     if overall is None or not (overall.n or is_late):
@@ -53,7 +54,7 @@ def evaluate(
     job.draft("coverage", coverage)
     discoveries = None
     if spec.discover:
-        found = job.draft("discoveries", calibration.discoveries_of(issued, gate.tolerance))
+        found = job.draft("discoveries", discoveries_of(calibration, issued, gate.tolerance))
         discoveries = found.orderBy("p_value").collect()
     else:
         job.clear("discoveries")
@@ -85,7 +86,7 @@ def _judge_coverage(highlights: Highlights, gate: Gate, tails: str) -> Outcome:
 
 
 def _other_failures(
-    coverage: DataFrame, highlights: Highlights, calibration: Calibration, gate: Gate
+    coverage: DataFrame, highlights: Highlights, calibration: Fitted, gate: Gate
 ) -> list[str]:
     spec, strictest = calibration.spec, highlights.overall[-1]
     pooled = 0

@@ -12,7 +12,7 @@ from conformal_spark.inputs.lines import MARK
 from conformal_spark.inputs.opening import line_of
 from conformal_spark.spark import columns
 from conformal_spark.spark.derive import with_derived
-from conformal_spark.spark.failures import bad_value
+from conformal_spark.spark.failures import bad_value, explained
 from conformal_spark.tasks.job import Job
 
 
@@ -26,6 +26,8 @@ def explaining(job: Job) -> Iterator[None]:
     except Exception as error:
         if bad_value(error) and (blamed := next(_failing_expressions(job), None)):
             raise ConformalError(blamed) from None
+        if known := explained(error):
+            raise known from None
         raise
 
 

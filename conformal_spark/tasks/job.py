@@ -10,7 +10,6 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from conformal_spark.calibration import Calibration
 from conformal_spark.errors import ConformalError, without_secrets
 from conformal_spark.inputs.needs import Needs
 from conformal_spark.inputs.selection import Selection
@@ -21,10 +20,10 @@ from conformal_spark.settings.spec import ModelRef
 from conformal_spark.spark import columns
 from conformal_spark.spark.frames import local_frame
 from conformal_spark.store.base import Draft, Store
-from conformal_spark.store.catalog import CatalogStore
-from conformal_spark.store.folder import FolderStore
 from conformal_spark.store.history import History
+from conformal_spark.store.opening import open_store
 from conformal_spark.store.tables import FORMAT_VERSION, RUN, SCHEMAS, ddl
+from conformal_spark.thresholds.fitted import Fitted
 from conformal_spark.version import VERSION
 
 
@@ -46,11 +45,7 @@ class Job:
         output = self.config.output
         if output is None:
             raise ConformalError("The config has no `output`. Add `output: {path: out}`.")
-        return (
-            FolderStore(self.spark, output.path)
-            if output.path
-            else CatalogStore(self.spark, output)
-        )
+        return open_store(self.spark, output)
 
     @cached_property
     def history(self) -> History:
@@ -117,10 +112,10 @@ class Job:
         return sorted(self._voided - self._recorded)
 
     def record(
-        self, step: str, read: str, calibration: Calibration, calibration_run: str, **facts: Any
+        self, step: str, read: str | None, calibration: Fitted, calibration_run: str, **facts: Any
     ) -> None:
-        """A step's last write. `read` names its input."""
-        source, models = self.source(read), calibration.models
+        """A step's last write. `read` names its input, if it has one."""
+        models = calibration.models
         references = {
             role: one.model_copy(update={"model": without_secrets(one.model)})
             for role, one in calibration.spec
@@ -135,8 +130,8 @@ class Job:
             "spec": calibration.spec.replace(**references).model_dump_json(),
             "model_hashes": {role: model.sha256 for role, model in models.items()},
             "model_sources": {role: references[role].model for role in models},
-            "input": self.selection(read).to_store(),
-            "input_hash": source.digest(self.run_id),
+            "input": read and self.selection(read).to_store(),
+            "input_hash": read and self.source(read).digest(self.run_id),
             "versions": {
                 "conformal-spark": VERSION,
                 "spark": self.spark.version,

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pyspark.sql import DataFrame
 
+from conformal_spark.audit.auditing import issue_for_audit
 from conformal_spark.audit.gate import Outcome
 from conformal_spark.errors import ConformalError
 from conformal_spark.inputs.lost_in_text import refuse_ambiguous_gaps
@@ -89,7 +90,7 @@ def _run_on_rows(
             outcomes.append(outcome)
     if "evaluate" in steps:
         with progress(job.spark, "evaluate"):
-            issued = in_use.calibration.issue_for_audit(rows["evaluation"])
+            issued = issue_for_audit(in_use.calibration, rows["evaluation"])
             is_same_input = job.config.inputs.scoring == job.config.inputs.evaluation
             if written and is_same_input and set(issued.dtypes) <= set(written.dtypes):
                 issued = written.select(*map(sql_name, issued.columns))  # No model runs twice.

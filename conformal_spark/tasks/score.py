@@ -6,7 +6,6 @@ from functools import cache
 from pyspark.sql import Column, DataFrame
 
 from conformal_spark.audit.gate import Outcome, unbounded_failures
-from conformal_spark.calibration import Calibration
 from conformal_spark.errors import ConformalError
 from conformal_spark.report.terminal import scoring_summary
 from conformal_spark.settings import run_ids
@@ -15,6 +14,7 @@ from conformal_spark.spark import columns
 from conformal_spark.store.tables import RUN
 from conformal_spark.tasks.job import Job
 from conformal_spark.tasks.stored import InUse
+from conformal_spark.thresholds.fitted import Fitted
 from conformal_spark.thresholds.groups import groups_of_intervals
 from conformal_spark.thresholds.unusable import (
     check_band_order,
@@ -106,7 +106,7 @@ def _changed_type(name: str, kind: str, stored: str) -> ConformalError:
     )
 
 
-def _with_groups(written: DataFrame, rows: DataFrame, calibration: Calibration) -> DataFrame:
+def _with_groups(written: DataFrame, rows: DataFrame, calibration: Fitted) -> DataFrame:
     """If `keep` leaves out a group column, the input is read again."""
     spec = calibration.spec
     if all(columns.has_column(written, name) for name in spec.group_columns):

@@ -6,19 +6,17 @@ from typing import Any, NamedTuple
 
 from pyspark.sql import Row
 
-from conformal_spark.calibration import DEFINING, Calibration
 from conformal_spark.errors import ConformalError, listed
 from conformal_spark.models.base import Model
 from conformal_spark.models.loading import load_models
 from conformal_spark.settings import run_ids
 from conformal_spark.settings.job import Config
 from conformal_spark.settings.spec import ModelRef, Spec, folded
-from conformal_spark.spark.context import Context
 from conformal_spark.spark.files import model_reader
 from conformal_spark.store.history import stored_spec
 from conformal_spark.store.tables import RUN
 from conformal_spark.tasks.job import Job
-from conformal_spark.thresholds.table import Thresholds
+from conformal_spark.thresholds.fitted import DEFINING, Fitted
 
 _FREE = ("segments", "discover", "max_invalid_share", "keep", "engine")
 
@@ -26,7 +24,7 @@ _FREE = ("segments", "discover", "max_invalid_share", "keep", "engine")
 class InUse(NamedTuple):
     """A calibration, as a later step of a run knows it."""
 
-    calibration: Calibration
+    calibration: Fitted
     run_id: str
     age_days: float
     empty_texts: Sequence[str]
@@ -74,9 +72,7 @@ def load_calibration(job: Job, record: Row, is_pinned: bool, with_models: bool =
     )
     models = load_models(model_reader(job.spark), spec, record.model_hashes) if with_models else {}
     _check_features(models, config, run_id)
-    thresholds = Thresholds.of(job.history.rows_of(record))
-    context = Context.stored(record.asDict())
-    calibration = Calibration(spec, record.calibration_id, context, thresholds, models)
+    calibration = Fitted.restored(spec, record.asDict(), job.history.rows_of(record), models)
     return InUse(calibration, run_id, _age_days(job, run_id), record.empty_texts or ())
 
 
