@@ -9,6 +9,8 @@ _DATE = r"\d{4}-\d\d-\d\d"
 _TIME = r"[T ]\d\d(:?\d\d){0,2}(\.\d+)?(Z|[-+]\d\d:?\d\d)?"
 _DATED = re.compile(rf"(?<!\d){_DATE}({_TIME})?(?!\d)")
 _COMPACT_DATE = re.compile(r"(?<!\d)(20\d\d)(0[1-9]|1[0-2])([0-3]\d)((?:\d\d){0,3})(?!\d)")
+_OTHER_MARKS = re.compile(r"(?<!\d)(20\d\d)([_/.])(\d\d)\2(\d\d)(?!\d)")
+_UNDERSCORED_TIME = re.compile(rf"({_DATE})_(([01]\d|2[0-3])([0-5]\d){{1,2}})(?!\d)")
 _YEAR_LAST = re.compile(r"(?<!\d)\d\d?[-./_]\d\d?[-./_]20\d\d(?!\d)")
 _FORMAT = "%Y-%m-%dT%H:%M:%S.%fZ"
 # Text and numbers in turn, starting with text.
@@ -58,9 +60,17 @@ def is_after(other: str, run_id: str) -> bool:
     theirs, ours = moment(other), moment(run_id)
     if not (theirs and ours):
         return sort_key(other) > sort_key(run_id)
-    if not re.search(_DATE + _TIME, _with_dashes(run_id)):
-        return theirs.date() > ours.date()
-    return theirs > ours
+    if re.search(_DATE + _TIME, _with_dashes(run_id)):
+        return theirs > ours
+    if theirs == ours and in_sequence(other, run_id) and _after_date(run_id):
+        return sort_key(other) > sort_key(run_id)
+    return theirs.date() > ours.date()
+
+
+def has_higher_numbers(other: str, run_id: str) -> bool:
+    """As cal-v12 has beside score-v10, whose text sorts after it."""
+    theirs, ours = sort_key(other)[1::2], sort_key(run_id)[1::2]
+    return len(theirs) == len(ours) and theirs > ours and not moment(run_id)
 
 
 def in_sequence(first: str, second: str) -> bool:
@@ -82,9 +92,14 @@ def _before_date(run_id: str) -> str | None:
     return _DATED.split(_with_dashes(run_id))[0].lower() if moment(run_id) else None
 
 
+def _after_date(run_id: str) -> str:
+    return _DATED.split(_with_dashes(run_id))[-1]
+
+
 def _with_dashes(run_id: str) -> str:
     def spelled(found: re.Match[str]) -> str:
         year, month, day, time = found.groups()
         return f"{year}-{month}-{day}" + (time and f"T{time}")
 
-    return _COMPACT_DATE.sub(spelled, run_id)
+    dashed = _OTHER_MARKS.sub(r"\1-\3-\4", _COMPACT_DATE.sub(spelled, run_id))
+    return _UNDERSCORED_TIME.sub(r"\1T\2", dashed)

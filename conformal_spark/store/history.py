@@ -102,6 +102,11 @@ class History:
         record = self.pinned_calibration(chosen)
         if is_given and series:
             return record
+        if len(earlier) > 1 and run_ids.has_higher_numbers(chosen, run_id):
+            raise ConformalError(
+                f"The calibration '{chosen}' may be in the future of run '{run_id}'. Choose one "
+                "with --calibration, and keep to dates or to one numbered name, such as v9 and v10."
+            )
         for other, made in self.calibrated_at.items():
             if other in earlier:
                 is_placed = run_ids.in_sequence(other, chosen)
