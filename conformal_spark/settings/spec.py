@@ -104,6 +104,11 @@ def mentions(sql: str, name: str) -> bool:
     return bool(re.search(rf"(?<!\w){re.escape(name.casefold())}(?!\w)", sql.casefold()))
 
 
+def asks_for_nan(sql: str, name: str) -> bool:
+    """Such SQL finds all of the column's gaps as NaN. Any other finds them as null."""
+    return bool(re.search(rf"(?i)\b(isnan|nanvl)\s*\(\s*`?{re.escape(name)}`?\s*[,)]", sql))
+
+
 def columns_of(groupings: Iterable[Grouping]) -> Grouping:
     return tuple(dict.fromkeys(name for grouping in groupings for name in grouping))
 

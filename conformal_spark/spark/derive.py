@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from conformal_spark.errors import ConformalError, first_line
-from conformal_spark.settings.spec import Spec, folded, mentions
+from conformal_spark.settings.spec import Spec, asks_for_nan, folded, mentions
 from conformal_spark.spark import columns
 from conformal_spark.spark.expressions import analyse
 
@@ -17,7 +17,6 @@ def with_derived(
     frame: DataFrame, spec: Spec, needed: Iterable[str], keeps_nan: bool = False
 ) -> DataFrame:
     """Add each derived column that this input allows. Those in `needed` must succeed."""
-    frame = frame if keeps_nan else _with_one_kind_of_gap(frame, spec)
     needed = set(map(folded, needed))
     failures: list[str] = []
     for name, expression in spec.derive.items():
@@ -25,6 +24,7 @@ def with_derived(
             raise ConformalError(
                 f"derive.{name}: the input already has this column. Choose another name."
             )
+        frame = frame if keeps_nan else _with_one_kind_of_gap(frame, expression)
         try:
             extended = frame.select("*", F.expr(expression).alias(name))
             _ = extended.schema  # Connect analyses a plan only when asked.
@@ -39,14 +39,11 @@ def with_derived(
     return frame
 
 
-def _with_one_kind_of_gap(frame: DataFrame, spec: Spec) -> DataFrame:
+def _with_one_kind_of_gap(frame: DataFrame, sql: str) -> DataFrame:
     """Spark puts NaN above every number, and which of the two marks a gap depends on the writer."""
     for name, kind in frame.dtypes:
-        users = " ".join(sql for sql in spec.derive.values() if mentions(sql, name))
-        if users and kind in ("float", "double"):
-            # SQL that asks for NaN finds all gaps as NaN.
-            wants_nan = any(mentions(users, test) for test in ("isnan", "nanvl"))
-            gap = F.lit(math.nan if wants_nan else None).cast(kind)
+        if kind in ("float", "double") and mentions(sql, name):
+            gap = F.lit(math.nan if asks_for_nan(sql, name) else None).cast(kind)
             value = F.coalesce(F.nanvl(columns.column(frame, name), gap), gap)
             frame = columns.recast(frame, name, value)
     return frame
