@@ -18,10 +18,23 @@ def refuse_partial_records(spark: SparkSession, source: Source) -> None:
     bracketed = F.expr(r"concat('[', ltrim('\uFEFF', value), '\n]')")
     values = F.from_json(bracketed, "array<string>", leniency)
     is_partial = values.isNull() | (F.size(values) > 1)
-    if place := first_line_where(text_lines(spark, source, is_whole_file), is_partial):
+    lines = text_lines(spark, source, is_whole_file)
+    shapes = lines.select(is_partial, F.explode_outer(F.json_object_keys("value"))).distinct()
+    found = shapes.collect()
+    _refuse_two_spellings({key for _, key in found if key}, source)
+    if any(partial for partial, _ in found):
+        place = first_line_where(lines, is_partial)
         rule = (
             "With `multiLine`, each file must be one record or one array of them."
             if is_whole_file
             else "Each line must be one whole record."
         )
         raise ConformalError(f"Cannot read {source.name}{place}: it is not JSON. {rule}")
+
+
+def _refuse_two_spellings(keys: set[str], source: Source) -> None:
+    """Spark makes one column of them, and reads only one spelling into it."""
+    spelled: dict[str, str] = {}
+    for key in sorted(keys):
+        if (other := spelled.setdefault(key.lower(), key)) != key:
+            raise ConformalError(f"{source.name} has both '{other}' and '{key}'. Spell them alike.")
