@@ -40,6 +40,13 @@ def test_nan_and_null_are_the_same_gap_to_derive(spark, sql, gaps):
     assert repr(scored[0].x) == {"NULL": "None", "'nan'": "nan"}[gaps[1]]
 
 
+def test_one_entrys_test_for_nan_does_not_change_another(spark):
+    rows = spark.range(2).selectExpr("double(nullif(id, 0)) x", "id y", "0 pred")
+    derive = {"before": "x IS NULL", "nan": "isnan(x)", "after": "x IS NULL"}
+    scored = calibrate(rows, spec(derive=derive)).transform(rows).select(*derive)
+    assert list(map(tuple, scored.collect())) == [(True,) * 3, (False,) * 3]
+
+
 def test_nan_in_csv_passes_no_filter(run, text_file):
     scoring = text_file("a.csv", "pred,x\n0,NaN\n0,7.5\n") | {"where": "x > 5"}
     run(ROWS, scoring).assert_exit(0, "1 rows")
@@ -74,7 +81,9 @@ def test_an_empty_cell_is_ambiguous_if_the_calibration_has_empty_text(run, text_
     rows = labelled({"": range(1, 20), None: range(1, 10)})
     scoring = text_file("a.csv", 'pred,g\n0,""\n1,NA\n')
     run(rows, scoring, group_by="g").assert_refused("'g' has empty cells", "nullValue: NA")
-    run(rows, scoring | {"options": {"nullValue": "NA"}}, group_by="g").assert_exit(0)
+    marked = {"options": {"nullValue": "NA"}}
+    run(rows, text_file("b.csv", "pred,g\n0,\n") | marked, group_by="g").assert_refused("empty")
+    run(rows, scoring | marked, group_by="g").assert_exit(0)
     assert list(stored(tmp_path / "out", "intervals").interval_upper) == pytest.approx([18, 10])
 
 
@@ -113,6 +122,7 @@ def test_padded_partitions_stay_numbers_in_a_new_calibration(cli, source, tmp_pa
     [
         ('{"pred": 0}\n{"pred": 1}{"pred": 2}\n', {}, "line 2"),
         ('{"pred": 0}, {"pred": 1}\n', {}, "line 1"),
+        ('{"pred": 0}\n{"Pred": 1}\n', {}, "both 'Pred' and 'pred'"),
         ('{"pred": 0}\n{"pred": 1}\n', {"multiLine": True}, "one array"),
     ],
 )

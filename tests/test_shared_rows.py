@@ -148,6 +148,28 @@ def test_a_replaced_csv_file_is_known_by_its_rows(cli, text_file):
     cli("evaluate", inputs={"evaluation": saved(noisy(600, 1))}).assert_exit(0, ") passed")
 
 
+@pytest.mark.parametrize(
+    ("edit", "code"),
+    [({"pred": 2}, 2), ({"y": 2}, 0)],
+)
+def test_a_rounded_column_does_not_make_rows_new(cli, source, edit, code):
+    cli("calibrate", inputs={"calibration": source("all", ROWS)})
+    done = cli("evaluate", inputs={"evaluation": source("all", ROWS.round(edit))})
+    assert (done.code, "may or may not" in done.out) == (code, not code)
+
+
+@pytest.mark.parametrize("is_gone", [False, True])
+def test_late_labels_know_calibration_rows_that_have_expired(cli, source, is_gone):
+    whole = source("all", ROWS)
+    inputs = {"calibration": whole, "scoring": whole | {"where": "day = 5"}}
+    cli("run", "--run-id", "1", inputs=inputs, keep=["id"]).assert_exit(0)
+    source("all", noisy(600, 1).assign(day=6))
+    if is_gone:
+        os.remove(whole["path"])
+    late = {"labels": source("labels", ROWS) | {"key": "id"}}
+    cli("evaluate", "--run-id", "1", inputs=late).assert_refused("share rows")
+
+
 def test_expired_and_corrected_rows_raise_no_doubt(cli, source):
     rows = noisy(60_000, 0).eval("day = id % 60")
     cli("calibrate", inputs={"calibration": source("all", rows) | {"where": "day < 59"}})
@@ -187,7 +209,10 @@ def test_a_trained_model_knows_its_rows(cli, source, tmp_path, ending):
     if ending == "skops":
         model["trusted"] = pytest.importorskip("skops.io").get_untrusted_types(file=model["model"])
     cli("calibrate", "--run-id", "2", inputs=inputs, prediction=model).assert_refused("share 100")
-    cli("calibrate", "--run-id", "5", inputs=inputs, prediction=model).assert_exit(0)
+    scored = {"calibration": inputs["calibration"], "scoring": whole | {"where": "day = 1"}}
+    cli("run", "--run-id", "5", inputs=scored, prediction=model).assert_exit(0)
+    late = {"labels": source("labels", ROWS) | {"key": "id"}}
+    cli("evaluate", "--run-id", "5", inputs=late, prediction=model).assert_refused("share 100")
 
 
 @pytest.mark.parametrize(
@@ -208,6 +233,7 @@ def test_views_that_dress_the_same_rows_differently(cli, spark, source, first, s
             (view.cache() if is_cached else view).createOrReplaceTempView(name)
         done = cli("run", inputs=inputs, gate={"fail_on": "never"})
         assert (done.code, " share " in done.err) == (code, bool(code)), done
+        assert ("may or may not" in done.out) == (not code and "AS y" in second)
 
 
 @pytest.mark.parametrize("ending", ["parquet", "csv"])

@@ -1,10 +1,12 @@
 """Text values that the calibration knew, and that writing a CSV or JSON file may have changed."""
 
-from collections.abc import Iterable
+import uuid
+from collections.abc import Collection, Iterable
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 from conformal_spark.errors import ConformalError
+from conformal_spark.inputs.opening import open_source
 from conformal_spark.settings.job import Source
 from conformal_spark.spark import columns
 from conformal_spark.spark.frames import one_row, sql_name
@@ -36,18 +38,25 @@ def _only_whole_floats(frame: DataFrame, names: list[str], or_nothing: bool) -> 
 
 def with_empty_text(frame: DataFrame, names: Iterable[str], source: Source) -> list[str]:
     """Those of the columns that hold an empty string, as opposed to null."""
-    if not source.tells_empty_from_missing:
+    if source.file_format == "csv" and not source.option("nullValue"):
         return []
     texts = [name for name in names if columns.value_kind(frame, name) == "string"]
     return [n for n in texts if not frame.where(columns.column(frame, n) == "").isEmpty()]
 
 
-def refuse_ambiguous_gaps(frame: DataFrame, names: Iterable[str], source: Source) -> None:
+def refuse_ambiguous_gaps(spark: SparkSession, source: Source, names: Collection[str]) -> None:
     """`names` are the calibration's columns `with_empty_text`."""
-    for name in () if source.tells_empty_from_missing else names:
-        if not frame.where(columns.column(frame, name).isNull()).isEmpty():
+    if source.file_format != "csv" or not names:
+        return
+    if source.option("nullValue"):
+        # With a mark that no cell has, only bare empty cells are null.
+        options = {k: v for k, v in source.options.items() if k.lower() != "nullvalue"}
+        source = source.model_copy(update={"options": options | {"nullValue": uuid.uuid4().hex}})
+    rows = open_source(spark, source, (), {}).frame
+    for name in names:
+        if not rows.where(columns.column(rows, name).isNull()).isEmpty():
             raise ConformalError(
                 f"{source.name}: column '{name}' has empty cells, which may be missing values or "
-                'the empty text that the calibration has there. Write empty text as "" and set '
-                "`options: {nullValue: NA}` (any mark for a missing value), or use Parquet."
+                'the empty text that the calibration has there. Write empty text as "" and '
+                "missing values as NA, and set `options: {nullValue: NA}`; or use Parquet."
             )

@@ -12,9 +12,10 @@ from conformal_spark.inputs.selection import Selection
 from conformal_spark.inputs.sources import select_from, typed
 from conformal_spark.settings.spec import folded
 from conformal_spark.spark import columns
-from conformal_spark.spark.frames import one_row, sql_name
+from conformal_spark.spark.frames import one_row
 
 CONTENT = "__content"
+_KEY = "__key"
 
 
 def overlap(first: Selection, second: Selection) -> bool:
@@ -71,16 +72,16 @@ def _with_equal_content(
 ) -> DataFrame | None:
     """For a folder and one of its files, a table and its path, or views of one table."""
     files = first.files.keys() & second.files.keys()
-    ours, theirs = (one.rows(Needs(numbers=[label]), files) for one in (first, second))
+    ours, theirs = (_as_written(one.rows(Needs(numbers=[label]), files)) for one in (first, second))
     identifying = set(map(folded, [label, *key]))
-    common = [name for name in columns.own_names(ours) if columns.has_column(theirs, name)]
+    common = [name for name in ours.columns if columns.has_column(theirs, name)]
     if not identifying & set(map(folded, common)):
         return None  # Neither the label nor a key: the rows cannot be judged ones.
     alike = [
         name
         for name in common
         if folded(name) in identifying
-        or columns.is_compatible(_carried_kind(ours, name), _carried_kind(theirs, name))
+        or columns.is_compatible(columns.value_kind(ours, name), columns.value_kind(theirs, name))
     ]
     # Views may differ in a column that they compute, such as a literal or a rounded number.
     passed_on = [
@@ -89,27 +90,28 @@ def _with_equal_content(
         if folded(name) in identifying or not (first.computes(name) or second.computes(name))
     ]
     for names in [alike] if passed_on == alike else [alike, passed_on]:
-        sides = [side.select("*", content_of(side, names)) for side in (ours, theirs)]
+        sides = [
+            side.select("*", content_of(side, names).alias(CONTENT)) for side in (ours, theirs)
+        ]
         copies = (side.select(CONTENT, F.lit(1).alias("copies")) for side in sides)
         if (first.knows_files and second.knows_files) or not is_coincidence(*copies):
             return sides[0].join(sides[1].select(CONTENT), CONTENT, "left_semi")
     return None
 
 
-def _carried_kind(rows: DataFrame, name: str) -> str:
-    return rows.select(columns.carried(rows, name)).dtypes[0][1]
+def _as_written(rows: DataFrame) -> DataFrame:
+    """Without the types that one side's `where` gives its text."""
+    return rows.select(*(columns.carried(rows, name) for name in columns.own_names(rows)))
 
 
-def content_of(rows: DataFrame, names: Sequence[str]) -> Column:
+def content_of(rows: DataFrame, names: Sequence[str], precision: str = "double") -> Column:
     """A hash of each row's values, whatever the width of its numbers."""
     parts = []
     for name in names:
-        value, kind = columns.carried(rows, name), columns.kind_of(_carried_kind(rows, name))
-        parts += [
-            value.cast("double" if kind in ("bigint", "double") else "string"),
-            value.isNull(),
-        ]
-    return F.xxhash64(*parts).alias(CONTENT)
+        is_number = columns.value_kind(rows, name) in ("bigint", "double")
+        value = columns.column(rows, name)
+        parts += [value.cast(precision if is_number else "string"), value.isNull()]
+    return F.xxhash64(*parts)
 
 
 def is_coincidence(ours: DataFrame, theirs: DataFrame) -> bool:
@@ -133,15 +135,24 @@ def is_coincidence(ours: DataFrame, theirs: DataFrame) -> bool:
     return bool(across <= within * odds + 5 * math.sqrt(within * odds * (1 + odds)))
 
 
-def with_key_in(rows: DataFrame, others: DataFrame, key: tuple[str, ...]) -> DataFrame:
+def with_key_in(rows: DataFrame, others: DataFrame, key: Sequence[str]) -> DataFrame:
     """The rows whose key is among the others'. All of them, if the key is derived only later."""
     if not all(columns.has_column(frame, name) for name in key for frame in (rows, others)):
         return rows
-    plain = [f"__key{index}" for index in range(len(key))]
+    wanted = others.select(_key_text(others, key))
+    return rows.select("*", _key_text(rows, key)).join(wanted, _KEY, "left_semi").drop(_KEY)
 
-    def keys(frame: DataFrame) -> dict:
-        texts = (columns.carried(frame, name).cast("string") for name in key)
-        return dict(zip(plain, texts, strict=True))
 
-    wanted = others.withColumns(keys(others)).select(*map(sql_name, plain))
-    return rows.withColumns(keys(rows)).join(wanted, plain, "left_semi")
+def with_label(
+    scored: DataFrame, labels: DataFrame, key: Sequence[str], label: str
+) -> DataFrame | None:
+    """The scored rows that have a label, with it. None if the key is derived only later."""
+    if not all(columns.has_column(scored, name) for name in key):
+        return None
+    others = [columns.column(scored, n) for n in scored.columns if folded(n) != folded(label)]
+    known = labels.select(_key_text(labels, key), columns.column(labels, label))
+    return scored.select(*others, _key_text(scored, key)).join(known, _KEY)
+
+
+def _key_text(frame: DataFrame, key: Sequence[str]) -> Column:
+    return F.array(*(columns.carried(frame, name).cast("string") for name in key)).alias(_KEY)

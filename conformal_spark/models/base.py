@@ -59,6 +59,11 @@ class Model(Protocol):
         """
 
 
+def training_records(models: Mapping[str, Model]) -> list[str]:
+    """Each distinct `trained_on`."""
+    return sorted({model.trained_on for model in models.values() if model.trained_on})
+
+
 def predict_all(
     models: Mapping[str, Model],
     features: Mapping[str, pd.Series],

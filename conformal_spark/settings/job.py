@@ -71,10 +71,6 @@ class Source(Section):
         return (self.option("encoding") or self.option("charset") or "utf-8").lower()
 
     @property
-    def tells_empty_from_missing(self) -> bool:
-        return self.file_format != "csv" or bool(self.option("nullValue"))
-
-    @property
     def selection(self) -> tuple[str, str, str]:
         """Equal for two sources that plainly select the same rows."""
         place = posixpath.normpath(self.path) if self.path else self.name.replace("`", "").lower()

@@ -88,6 +88,7 @@ SCHEMAS = {
         ("n_discoveries", _COUNT, "For evaluate: rows written to discoveries"),
         ("empty_texts", T.ArrayType(_TEXT), "For calibrate: the columns that held empty strings"),
         ("row_sample", _TEXT, "For calibrate: hashes of about 1,000 rows, to know them by later"),
+        ("trained_on", T.ArrayType(_TEXT), "For calibrate: where `train` read, and such hashes"),
     ),
 }
 TABLES = ("thresholds", "intervals", "coverage", "discoveries", "runs")

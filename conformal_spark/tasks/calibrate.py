@@ -8,7 +8,7 @@ from conformal_spark.inputs.lost_in_text import with_empty_text
 from conformal_spark.inputs.needs import needs_of, underived
 from conformal_spark.inputs.row_sample import RowSample
 from conformal_spark.inputs.text_types import named
-from conformal_spark.models.base import Model
+from conformal_spark.models.base import Model, training_records
 from conformal_spark.models.loading import resolved
 from conformal_spark.report.terminal import calibration_summary
 from conformal_spark.settings import run_ids
@@ -45,6 +45,7 @@ def draft_calibration(job: Job, fitted: Fitted, read: str | None, **facts: Any) 
     written = job.draft("thresholds", fitted.thresholds)
     usable, excluded = row_counts(fitted.stored, fitted.spec)
     counts = {"n_rows": usable + excluded, "n_invalid": excluded, "n_written": fitted.stored.rows}
+    facts["trained_on"] = training_records(fitted.models)
     job.record("calibrate", read, fitted, job.run_id, **counts, **facts)
     return written
 

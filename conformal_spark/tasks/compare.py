@@ -3,6 +3,7 @@ from dataclasses import replace
 from conformal_spark.audit.comparison import allowed_methods, compare, context_of
 from conformal_spark.errors import ConformalError
 from conformal_spark.inputs.needs import Needs, needs_of
+from conformal_spark.models.base import training_records
 from conformal_spark.models.loading import load_models, resolved
 from conformal_spark.report.highlights import Highlights
 from conformal_spark.report.terminal import comparison_summary
@@ -39,7 +40,7 @@ def compare_methods(job: Job) -> None:
     context = context_of(fit_on, variants)
     judge_on = job.read("evaluation", needs(context))
     apart = Independence(job)
-    apart.use_models(models)
+    apart.use_training(training_records(models))
     apart.check(["calibration", "evaluation"])
     results = []
     for variant in compare(fit_on, judge_on, spec, context, models, job.config.gate.tolerance):

@@ -1,7 +1,7 @@
 """Training, calibration and evaluation each need rows of their own."""
 
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable
 from itertools import combinations, product
 from typing import NamedTuple, Self
 
@@ -10,8 +10,7 @@ from pyspark.sql import DataFrame, Row
 from conformal_spark.errors import ConformalError
 from conformal_spark.inputs.row_sample import Change, RowSample
 from conformal_spark.inputs.selection import Selection
-from conformal_spark.inputs.shared_rows import overlap, shared_rows, with_key_in
-from conformal_spark.models.base import Model
+from conformal_spark.inputs.shared_rows import overlap, shared_rows, with_key_in, with_label
 from conformal_spark.settings.job import Source
 from conformal_spark.store.tables import RUN
 from conformal_spark.tasks.job import Job
@@ -57,6 +56,7 @@ class Independence:
     def use_stored(self, name: str, record: Row) -> None:
         """Take an input from a finished step, as that step read it."""
         job, run_id = self._job, record[RUN]
+        self.use_training(record.trained_on or ())
         if record.input:
             use = Use.stored(job, record.input, run_id, record.n_rows, record.row_sample)
             self._uses[name] = [use]
@@ -68,11 +68,9 @@ class Independence:
             if source and source.digest(run_id) == record.input_hash
         ][:1]
 
-    def use_models(self, models: Mapping[str, Model]) -> None:
+    def use_training(self, records: Iterable[str]) -> None:
         """Models that `train` fitted know their rows, whatever the config says today."""
-        records = {model.trained_on for model in models.values()}
-        known = [Use.stored(self._job, *json.loads(text)) for text in sorted(filter(None, records))]
-        self._uses["training"] += known
+        self._uses["training"] += [Use.stored(self._job, *json.loads(text)) for text in records]
 
     def check(self, used: Collection[str]) -> None:
         """Refuse rows that one of the `used` inputs shares with another."""
@@ -82,19 +80,33 @@ class Independence:
 
     def check_late(self, scored: DataFrame, labels: DataFrame, key: tuple[str, ...]) -> None:
         """Late labels judge the scored rows that have one."""
-        for fitted, later in product(("training", "calibration"), ("scoring", "labels")):
-            self._compare(
-                fitted, later, lambda rows: with_key_in(with_key_in(rows, scored, key), labels, key)
-            )
 
-    def _compare(self, fitted: str, later: str, judged: _Judged) -> None:
+        def judged(rows: DataFrame) -> DataFrame:
+            return with_key_in(with_key_in(rows, scored, key), labels, key)
+
+        # Their sources may have moved on, but these rows are at hand.
+        at_hand = with_label(scored, labels, key, self._job.config.label)
+        for fitted, later in product(("training", "calibration"), ("scoring", "labels")):
+            self._compare(fitted, later, judged, at_hand)
+
+    def _compare(
+        self, fitted: str, later: str, judged: _Judged, at_hand: DataFrame | None = None
+    ) -> None:
         for first, second in product(self._uses[fitted], self._uses[later]):
-            if not overlap(first.selection, second.selection):
+            count, is_shared = 0, None
+            if overlap(first.selection, second.selection):
+                self._job.watch(fitted, first.selection.rows)
+                self._job.watch(later, second.selection.rows)
+                count = self._count_shared(first.selection, second.selection, judged)
+                is_shared = _is_shared(first, second.selection, count, judged, at_hand)
+                # Rows cannot be matched by a label that only one view rounds or converts.
+                label = self._job.config.label
+                if first.selection.computes(label) != second.selection.computes(label):
+                    is_shared = is_shared or None
+            elif first.sample and at_hand and _was_one_source(first.selection, second.selection):
+                is_shared = _is_among(first.sample, at_hand, is_suspect=False)
+            else:
                 continue
-            self._job.watch(fitted, first.selection.rows)
-            self._job.watch(later, second.selection.rows)
-            count = self._count_shared(first.selection, second.selection, judged)
-            is_shared = _is_shared(first, second.selection, count, judged)
             if is_shared:
                 rows = f"{count:,} row(s)" if count else "rows"
                 raise ConformalError(
@@ -104,9 +116,9 @@ class Independence:
                     "its own, for example with `where`."
                 )
             doubt = (
-                f"The {fitted}'s source has changed since, and its rows may or may not be among "
-                "the judged ones. Leave those rows as they are, under a `where` that later rows "
-                "cannot pass."
+                f"The {fitted} rows may or may not be among the {later} rows, since their source "
+                "has changed or a view changes them. Part them by a `where` on one table, and "
+                "leave them as they are."
             )
             if is_shared is None and doubt not in self.doubts:
                 self.doubts.append(doubt)
@@ -118,8 +130,14 @@ class Independence:
         return 0 if shared is None or shared.isEmpty() else judged(shared).count()
 
 
-def _is_shared(fitted: Use, later: Selection, count: int, judged: _Judged) -> bool | None:
-    """`count` judged rows pass both filters today. None if that leaves it open."""
+def _was_one_source(first: Selection, second: Selection) -> bool:
+    return first.source.selection[0] == second.source.selection[0]
+
+
+def _is_shared(
+    fitted: Use, later: Selection, count: int, judged: _Judged, at_hand: DataFrame | None
+) -> bool | None:
+    """`count` judged rows pass both filters today. None if it stays open."""
     if fitted.rows is None:
         return bool(count)
     sample = fitted.sample
@@ -127,7 +145,19 @@ def _is_shared(fitted: Use, later: Selection, count: int, judged: _Judged) -> bo
     change = sample.change_in(today) if sample else Change(lost=0, gained=0)
     if not change.lost and (not count or count > today.count() - fitted.rows):
         return bool(count)
-    # Rows have come or gone, so the filter no longer tells which were fitted on.
-    found = sample.is_among(judged(later.rows(sample.needs))) if sample else None
-    # Expiry and a few corrections give no cause to doubt filters that part the rows.
-    return bool(found) if not count and min(change) < _REWRITTEN else found
+    if sample is None:
+        return None
+    # Rows have come or gone, so the filter no longer tells which were fitted on. But expiry and
+    # a few corrections give no cause to doubt filters that part the rows.
+    is_suspect = bool(count) or min(change) >= _REWRITTEN
+    from_source = _is_among(sample, judged(later.rows(sample.needs)), is_suspect)
+    return (at_hand and _is_among(sample, at_hand, is_suspect=False)) or from_source
+
+
+def _is_among(sample: RowSample, rows: DataFrame, is_suspect: bool) -> bool | None:
+    found = sample.found_in(rows)
+    if found.get("whole") or found.get("label"):
+        return True
+    # The same features and predictions may also be the same shops on another day.
+    is_cleared = "whole" in found and not found.get("others")
+    return None if is_suspect and not is_cleared else False

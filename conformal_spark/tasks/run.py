@@ -10,6 +10,7 @@ from conformal_spark.audit.gate import Outcome
 from conformal_spark.errors import ConformalError
 from conformal_spark.inputs.lost_in_text import refuse_ambiguous_gaps
 from conformal_spark.inputs.needs import needs_of, underived
+from conformal_spark.models.base import training_records
 from conformal_spark.models.loading import load_models, resolved
 from conformal_spark.settings.job import Config
 from conformal_spark.settings.spec import Spec, mentions
@@ -65,13 +66,12 @@ def _run_on_rows(
     if "calibrate" in steps:
         models = load_models(model_reader(job.spark), job.config.spec)
         spec = resolved(job.config.spec, models)
+        apart.use_training(training_records(models))
     else:
         record = choose_calibration(job, pinned, audits_only="score" not in steps)
         in_use = load_calibration(job, record, is_pinned=pinned is not None)
         spec, context = in_use.calibration.spec, in_use.calibration.context
-        models = dict(in_use.calibration.models)
         apart.use_stored("calibration", record)
-    apart.use_models(models)
     stored_types = job.history.interval_types(besides=job.run_id)
     rows = _open_inputs(job, steps, spec, context, stored_types)
     apart.check(rows)
@@ -82,7 +82,7 @@ def _run_on_rows(
         with progress(job.spark, "calibrate"):
             in_use = calibrate(job, rows["calibration"], models)
     for name in rows.keys() - {"calibration"}:
-        refuse_ambiguous_gaps(rows[name], in_use.empty_texts, job.source(name))
+        refuse_ambiguous_gaps(job.spark, job.source(name), in_use.empty_texts)
     written = None
     if "score" in steps:
         with progress(job.spark, "score"):
