@@ -31,32 +31,33 @@ def simulated_counts(random, runs, n, m, true_coverage=None):
     return pd.DataFrame(with_total).assign(alpha=0.1)
 
 
-def share_of_runs_flagged(counts, runs, tolerance=0.01):
+def share_of_runs_flagged(spark, counts, runs):
     table = weigh(counts)
-    shortfalls = (0.9 - table.n_covered / table.n).to_numpy().reshape(runs, -1)
-    flagged = 0
-    for p, shortfall in zip(table.p_value.to_numpy().reshape(runs, -1), shortfalls, strict=True):
-        cutoff = holm_cutoff(len(p), lambda level, p=p: int((p < level).sum()))
-        flagged += ((p < cutoff) & (shortfall > tolerance)).any()
-    return flagged / runs
+    p_values = table.p_value.to_numpy().reshape(runs, -1)
+    cutoffs = [holm_cutoff(len(p), lambda level, p=p: int((p < level).sum())) for p in p_values]
+    # Each run has its own cutoff, so p is given as a multiple of it.
+    table["p_value"] = (p_values / np.array(cutoffs)[:, None]).ravel()
+    table["run"] = np.arange(len(table)) // p_values.shape[1]
+    under = spark.createDataFrame(table).where(verdicts.is_under(1.0, tolerance=None))
+    return under.select("run").distinct().count() / runs
 
 
 @pytest.mark.parametrize("groups", [1, 10, 1000])
 @pytest.mark.parametrize("size", [20, 100, 2000, 100_000, "mixed"])
-def test_the_gate_rarely_fires_on_exchangeable_data(groups, size):
+def test_the_gate_rarely_fires_on_exchangeable_data(spark, groups, size):
     random, runs = np.random.default_rng(0), 200 if groups == 1000 else 2000
     if size == 100_000 and groups == 1000:
         runs = 20
     n = np.geomspace(20, 100_000, groups).astype(int) if size == "mixed" else np.full(groups, size)
     m = np.maximum(n, 1000)[::-1]
-    share = share_of_runs_flagged(simulated_counts(random, runs, n, m), runs)
+    share = share_of_runs_flagged(spark, simulated_counts(random, runs, n, m), runs)
     assert share <= 0.05 + 2 * np.sqrt(0.05 * 0.95 / runs)
 
 
-def test_the_gate_catches_a_74_percent_cohort():
+def test_the_gate_catches_a_74_percent_cohort(spark):
     sizes = np.array([500])
     counts = simulated_counts(np.random.default_rng(0), 2000, sizes, sizes, true_coverage=0.74)
-    assert share_of_runs_flagged(counts, 2000) >= 0.99
+    assert share_of_runs_flagged(spark, counts, 2000) >= 0.99
 
 
 def test_p_values_of_a_real_job_are_beta_binomial_on_the_driver_and_off_it(spark, monkeypatch):
@@ -172,13 +173,17 @@ def test_discovery_finds_late_departures_with_predicates_that_can_be_declared(sp
     assert new.where(airport.predicate).count() == pytest.approx(2 * airport.n, rel=0.1)
 
 
-def test_discovery_reports_nothing_where_nothing_is_weak(spark):
+def test_discovery_reports_a_weak_slice_and_nothing_where_there_is_none(spark):
     def draw(seed):
         return spark.range(8000).selectExpr(
             "id % 7 a", "string(id % 11) b", f"randn({seed}) y", "0 pred"
         )
 
-    assert calibrate(draw(1), spec(discover=["a", "b"])).discover(draw(10)).count() == 0
+    calibration = calibrate(draw(1), spec(discover=["a", "b"]))
+    assert calibration.discover(draw(10)).count() == 0
+    noisier = draw(10).selectExpr("a", "b", "pred", "if(b = '3', 4 * y, y) AS y")
+    found = [row.predicate for row in calibration.discover(noisier).collect()]
+    assert "b = '3'" in found
 
 
 def test_search_then_confirmation_rarely_invents_a_slice():
