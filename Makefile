@@ -12,7 +12,7 @@ demo: $(ENV)
 test: $(DEV)
 	$(BIN)/pytest -q
 
-test-e2e: $(DEV) dist .venv-airflow/.installed .venv-spark35/.installed
+test-e2e: $(DEV) dist .venv-airflow/.installed .venv-spark35/.installed .venv-client/.installed
 	$(BIN)/pytest -q -m e2e
 
 lint: $(DEV)

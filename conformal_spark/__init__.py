@@ -9,12 +9,14 @@ from conformal_spark.version import VERSION as __version__
 if TYPE_CHECKING:
     from conformal_spark.api import run
     from conformal_spark.calibration import Calibration, calibrate, load
+    from conformal_spark.predictor import Predictor
     from conformal_spark.settings.spec import Spec
 
 __all__ = [
     "Calibration",
     "ConformalError",
     "GateFailed",
+    "Predictor",
     "Spec",
     "__version__",
     "calibrate",
@@ -24,6 +26,7 @@ __all__ = [
 # Imported on first use, so that a service needs no PySpark.
 _HOMES = {
     "Calibration": "calibration",
+    "Predictor": "predictor",
     "Spec": "settings.spec",
     "calibrate": "calibration",
     "load": "calibration",

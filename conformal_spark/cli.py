@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from conformal_spark.errors import ConformalError, executor_errors, fit_to_print, without_secrets
+from conformal_spark.export.sql_values import DIALECTS
 from conformal_spark.settings.yaml_file import parse_config
 from conformal_spark.spark.failures import explained
 from conformal_spark.spark.files import read_config
@@ -29,7 +30,9 @@ _COMMANDS = {
     "train": "fit the configured models that do not exist yet",
     "compare": "try every method that the columns allow, side by side",
     "report": "write an evaluated run as one HTML file",
+    "export": "write a calibration as JSON, for Predictor, or as one SQL SELECT",
 }
+_DEFAULT_RUN = {"report": "the evaluated run whose id sorts last", "export": "the newest"}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -42,10 +45,9 @@ def _parser() -> argparse.ArgumentParser:
     for name, purpose in _COMMANDS.items():
         add = commands.add_parser(name, help=purpose, description=purpose).add_argument
         add("--config", required=True, metavar="FILE", help="the YAML settings")
-        default = "the evaluated run whose id sorts last" if name == "report" else "the UTC time"
-        add("--run-id", metavar="ID", help=f"default: {default}")
+        add("--run-id", metavar="ID", help=f"default: {_DEFAULT_RUN.get(name, 'the UTC time')}")
         add("--set", action="extend", nargs="+", default=[], metavar="KEY=VALUE", help="override")
-        if name in ("score", "evaluate"):
+        if name in ("score", "evaluate", "export"):
             add("--calibration", metavar="RUN_ID", help="default: the last id up to this one")
         if name in ("calibrate", "score", "evaluate", "run"):
             add("--dry-run", action="store_true", help="do everything but publish")
@@ -53,6 +55,10 @@ def _parser() -> argparse.ArgumentParser:
             add("--overwrite", action="store_true", help="also replace existing model files")
         if name == "report":
             add("--html", required=True, metavar="FILE", help="where to write the page")
+        if name == "export":
+            add("--to", required=True, metavar="FILE", help="ends in .json or .sql")
+            add("--table", metavar="NAME", help="for .sql: the table or view to score")
+            add("--dialect", type=str.lower, choices=DIALECTS, help="for .sql (default: spark)")
     shown = commands.add_parser("demo", help="run the whole job on generated patients")
     shown.add_argument("--folder", default="demo", help="where to write (default: demo)")
     return parser
@@ -83,7 +89,7 @@ def _execute(options: argparse.Namespace) -> int:
         return DONE
     passed = True
     with _job(options) as job, explaining(job):
-        if options.command in ("train", "compare", "report"):
+        if options.command in ("train", "compare", "report", "export"):
             with progress(job.spark, options.command):
                 _run_tool(job, options)
         else:
@@ -101,6 +107,10 @@ def _run_tool(job: Job, options: argparse.Namespace) -> None:
         train(job, options.overwrite)
     elif options.command == "compare":
         compare_methods(job)
+    elif options.command == "export":
+        from conformal_spark.tasks.export import export  # So is sqlglot.
+
+        export(job, options.to, options.calibration, options.table, options.dialect)
     else:
         report(job, options.run_id, options.html)
 
@@ -110,8 +120,8 @@ def _job(options: argparse.Namespace) -> Iterator[Job]:
     config = parse_config(read_config(options.config), options.config, options.set)
     paths = [source.path for _, source in config.inputs if source]
     uses_catalog = None in paths or bool(config.output and config.output.database)
-    # Late labels and reports read stored output, whose size the inputs do not tell.
-    tiny = is_tiny(paths) and not config.inputs.labels and options.command != "report"
+    # Late labels, reports and exports read stored output, whose size the inputs do not tell.
+    tiny = is_tiny(paths) and not (config.inputs.labels or options.command in ("report", "export"))
     with command_session(config.spark, uses_catalog, tiny) as spark:
         yield Job(spark, config, options.run_id, options.dry_run)
 

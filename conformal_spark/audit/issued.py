@@ -7,7 +7,7 @@ from functools import reduce
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from conformal_spark.outputs.issue import UNBOUNDED
+from conformal_spark.answers import UNBOUNDED
 from conformal_spark.settings.spec import Spec
 from conformal_spark.spark.ops import SPARK
 

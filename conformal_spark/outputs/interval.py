@@ -53,7 +53,7 @@ class Interval:
         start, end = low - ops.absolute(low) * _SLACK, high + ops.absolute(high) * _SLACK
         # Absolute residuals are never negative, so only other scores can close the band.
         can_close = "prediction" not in roles or self.slots != ("both",)
-        middle = low / 2 + high / 2 if can_close else None
+        middle = low * 0.5 + high * 0.5 if can_close else None
         found = []
         for by_slot in thresholds:
             reach = {slot: _reach(ops, roles, threshold) for slot, threshold in by_slot.items()}

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -86,6 +86,7 @@ Columns = Annotated[tuple[Name, ...], Field(max_length=16), OneOrMany]
 SomeColumns = Annotated[tuple[Name, ...], Field(min_length=1, max_length=16), OneOrMany]
 
 
+@lru_cache(4096)
 def folded(name: str) -> str:
     """Two column names are the same if these are."""
     return unicodedata.normalize("NFC", name).strip().casefold()
@@ -255,12 +256,12 @@ class Spec(Section):
     def key_columns(self) -> Grouping:
         return columns_of(self.reported)
 
-    @property
+    @cached_property
     def model_features(self) -> Grouping:
         """The features that the roles' models list."""
         return columns_of(s.features for s in self.roles.values() if isinstance(s, ModelRef))
 
-    @property
+    @cached_property
     def interval_inputs(self) -> Grouping:
         """The columns that a row's interval is computed from."""
         read = ((s,) if isinstance(s, str) else s.features for s in self.roles.values())

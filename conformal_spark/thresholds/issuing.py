@@ -7,8 +7,8 @@ from typing import Any
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from conformal_spark.answers import STATUSES, Entry, issue
 from conformal_spark.models.base import Model
-from conformal_spark.outputs.issue import STATUSES, Entry, issue
 from conformal_spark.outputs.ops import NUMPY
 from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns

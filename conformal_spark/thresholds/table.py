@@ -8,7 +8,7 @@ import numpy as np
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from conformal_spark.outputs.issue import Entry, entry_without_lookup
+from conformal_spark.answers import Entry, entry_without_lookup
 from conformal_spark.rules.stability import coverage_range
 from conformal_spark.settings.spec import OVERALL, Grouping, grouping_name
 from conformal_spark.spark.frames import local_frame, sql_text

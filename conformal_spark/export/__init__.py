@@ -1,0 +1,1 @@
+"""A calibration as one file: JSON for `Predictor`, or SQL."""

@@ -1,0 +1,1 @@
+"""What `Predictor` stands on: the exported file, lookup in memory, and callers' values."""

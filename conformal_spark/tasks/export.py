@@ -1,0 +1,30 @@
+"""Write a stored calibration as one file."""
+
+from conformal_spark.errors import ConformalError
+from conformal_spark.export.collecting import portable
+from conformal_spark.export.sql import to_sql
+from conformal_spark.export.sql_values import Dialect
+from conformal_spark.spark.files import write_file
+from conformal_spark.tasks.job import Job
+from conformal_spark.tasks.stored import choose_calibration, load_calibration
+
+
+def export(job: Job, to: str, pinned: str | None, table: str | None, dialect: str | None) -> None:
+    """The calibration that would score the job's run id; without one, the newest."""
+    ending = to.lower().rpartition(".")[2]
+    if ending not in ("json", "sql"):
+        raise ConformalError(f"--to {to} must end in .json, for `Predictor`, or in .sql.")
+    if (ending == "sql") != (table is not None) or (dialect and table is None):
+        raise ConformalError(
+            "An export to .sql needs --table, the table to score. One to .json takes neither "
+            "--table nor --dialect."
+        )
+    if pinned is None and not job.is_run_id_given:
+        record = job.history.newest_calibration()
+    else:
+        record = choose_calibration(job, pinned, audits_only=False)
+    in_use = load_calibration(job, record, is_pinned=pinned is not None, with_models=False)
+    made = portable(in_use.calibration, in_use.run_id, record.model_hashes)
+    text = made.to_json() if table is None else to_sql(made, table, Dialect(dialect or "spark"))
+    write_file(job.spark, to, text.encode())
+    job.summaries.append(f"Exported the calibration of run {made.run_id} (id {made.id}) to {to}")
