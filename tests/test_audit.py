@@ -31,15 +31,18 @@ def simulated_counts(random, runs, n, m, true_coverage=None):
     return pd.DataFrame(with_total).assign(alpha=0.1)
 
 
-def share_of_runs_flagged(spark, counts, runs):
+def weighed_runs(counts, runs):
+    """Each run has its own cutoff, so p is given as a multiple of it."""
     table = weigh(counts)
     p_values = table.p_value.to_numpy().reshape(runs, -1)
     cutoffs = [holm_cutoff(len(p), lambda level, p=p: int((p < level).sum())) for p in p_values]
-    # Each run has its own cutoff, so p is given as a multiple of it.
-    table["p_value"] = (p_values / np.array(cutoffs)[:, None]).ravel()
-    table["run"] = np.arange(len(table)) // p_values.shape[1]
-    under = spark.createDataFrame(table).where(verdicts.is_under(1.0, tolerance=None))
-    return under.select("run").distinct().count() / runs
+    relative = (p_values / np.array(cutoffs)[:, None]).ravel()
+    return table.assign(p_value=relative, run=np.arange(len(table)) // p_values.shape[1])
+
+
+def runs_flagged(spark, weighed):
+    under = spark.createDataFrame(weighed).where(verdicts.is_under(1.0, tolerance=None))
+    return under.select("run").distinct().count()
 
 
 @pytest.mark.parametrize("groups", [1, 10, 1000])
@@ -50,14 +53,14 @@ def test_the_gate_rarely_fires_on_exchangeable_data(spark, groups, size):
         runs = 20
     n = np.geomspace(20, 100_000, groups).astype(int) if size == "mixed" else np.full(groups, size)
     m = np.maximum(n, 1000)[::-1]
-    share = share_of_runs_flagged(spark, simulated_counts(random, runs, n, m), runs)
+    share = runs_flagged(spark, weighed_runs(simulated_counts(random, runs, n, m), runs)) / runs
     assert share <= 0.05 + 2 * np.sqrt(0.05 * 0.95 / runs)
 
 
 def test_the_gate_catches_a_74_percent_cohort(spark):
     sizes = np.array([500])
     counts = simulated_counts(np.random.default_rng(0), 2000, sizes, sizes, true_coverage=0.74)
-    assert share_of_runs_flagged(spark, counts, 2000) >= 0.99
+    assert runs_flagged(spark, weighed_runs(counts, 2000)) >= 0.99 * 2000
 
 
 def test_p_values_of_a_real_job_are_beta_binomial_on_the_driver_and_off_it(spark, monkeypatch):
@@ -186,14 +189,10 @@ def test_discovery_reports_a_weak_slice_and_nothing_where_there_is_none(spark):
     assert "b = '3'" in found
 
 
-def test_search_then_confirmation_rarely_invents_a_slice():
-    random, axes, false_runs, proposals = (
-        np.random.default_rng(0),
-        [Axis(13, 12), Axis(30, 0)],
-        0,
-        0,
-    )
-    for _ in range(500):
+def test_search_then_confirmation_rarely_invents_a_slice(spark):
+    random, axes = np.random.default_rng(0), [Axis(13, 12), Axis(30, 0)]
+    tested, proposals = [], 0
+    for run in range(500):
         rows = random.poisson(30, (2, 13, 30))
         # One threshold from 500 rows serves both halves, so they share its luck.
         search, confirm = np.stack([rows, random.binomial(rows, random.beta(50, 451))], axis=-1)
@@ -210,9 +209,9 @@ def test_search_then_confirmation_rarely_invents_a_slice():
                 expected_misses=m * rate, pair_noise=m**2.0 * rate * (1 - rate) / 502
             )
             proposals += 1
-            false_runs += share_of_runs_flagged(table, 1)
+            tested.append(weighed_runs(table, 1).assign(run=run))
     assert proposals > 50
-    assert false_runs <= 0.05 * 500
+    assert runs_flagged(spark, pd.concat(tested, ignore_index=True)) <= 0.05 * 500
 
 
 def test_past_the_broadcast_limit_thresholds_are_joined_by_a_shuffle(spark, monkeypatch, capsys):

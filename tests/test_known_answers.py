@@ -182,7 +182,7 @@ def test_a_row_takes_the_largest_threshold_of_its_groups(spark, engine):
 def test_the_cost_of_protection_is_measured(spark):
     rows = spark.range(100).selectExpr("id < 10 AS rare", "if(id < 10, 11, 1) AS y", "0 AS pred")
     calibration = calibrate(rows, spec(alpha=0.2, also_protect=["rare"]))
-    assert calibration.widths.protection_ratio == pytest.approx(0.9 * 1 + 0.1 * 11)
+    assert calibration._fitted.widths.protection_ratio == pytest.approx(0.9 * 1 + 0.1 * 11)
 
 
 def test_verdicts_allow_for_calibration_noise(spark):

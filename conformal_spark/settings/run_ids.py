@@ -70,7 +70,7 @@ def is_after(other: str, run_id: str) -> bool:
 def has_higher_numbers(other: str, run_id: str) -> bool:
     """As cal-v12 has beside score-v10, whose text sorts after it."""
     theirs, ours = sort_key(other)[1::2], sort_key(run_id)[1::2]
-    return len(theirs) == len(ours) and theirs > ours and not moment(run_id)
+    return len(theirs) == len(ours) and theirs > ours and not (moment(other) or moment(run_id))
 
 
 def in_sequence(first: str, second: str) -> bool:
