@@ -2,7 +2,7 @@
 
 import argparse
 
-from benchmarks import calibration, data, scoring, whole_job
+from benchmarks import calibration, data, scoring, serving, whole_job
 from benchmarks.timing import HEADER, Bench
 from conformal_spark.spark.session import start_session
 
@@ -10,7 +10,7 @@ CASES = [
     *(calibration.alphas, calibration.skewed, calibration.coded, calibration.marginal),
     *(calibration.flights, calibration.zipf, calibration.giant, calibration.even),
     *(scoring.narrow, scoring.wide, scoring.model, scoring.cqr, scoring.evaluate),
-    *(whole_job.large, whole_job.small),
+    *(serving.predictor, whole_job.large, whole_job.small),
 ]
 
 parser = argparse.ArgumentParser("python -m benchmarks")

@@ -85,8 +85,12 @@ class Predictor:
             return {**frame, **self._for_dict(frame)}
         if isinstance(frame, pd.DataFrame):
             given = {name: frame[own] for name, own in self._find(frame.columns).items()}
-            added = pd.DataFrame(self._for_columns(given), frame.index, copy=False)
-            return pd.concat([frame, added], axis=1, copy=False)
+            added = self._for_columns(given)
+            # pd.concat would merge the columns into blocks, which takes longer than scoring them.
+            arrays = [*(values.array.copy() for _, values in frame.items()), *added.values()]
+            result = pd.DataFrame(dict(enumerate(arrays)), frame.index, copy=False)
+            result.columns = pd.Index([*frame.columns, *added])
+            return result
         if isinstance(frame, pa.Table | pa.RecordBatch):
             found = self._find(frame.column_names)
             added = self._for_columns({name: _series(frame[own]) for name, own in found.items()})
