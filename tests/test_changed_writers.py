@@ -102,6 +102,13 @@ def test_local_times_are_read_only_as_such(run, text_file, name, content, messag
     run(rows, text_file("b.json", as_iso), **night).assert_exit(0, "(19 ok)")
 
 
+def test_serial_numbers_are_no_dates(run, text_file):
+    scoring = text_file("a.csv", "pred,day\n0,46027\n")
+    run(ROWS, scoring, derive={"m": "month(day)"}).assert_refused("line 2", "needs dates")
+    compact = text_file("b.csv", "pred,day\n0,20260301\n")
+    run(ROWS, compact, derive={"m": "month(to_date(day, 'yyyyMMdd'))"}).assert_exit(0)
+
+
 def test_escaped_partition_names_are_utf_8(run, tmp_path):
     rows = labelled({"Zürich": range(1, 20), "東京": range(1, 10), "50%": range(1, 10)})
     rows.to_parquet(tmp_path / "new", partition_cols=["g"], index=False)

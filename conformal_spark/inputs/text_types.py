@@ -83,6 +83,10 @@ class _Sql:
 
 
 def _by_use(guess: Guess, forms: set[str], use: Use) -> Guess:
+    if use.as_date and (numbers := forms & _NUMBER_FORMS):
+        # Spark would read a spreadsheet's 46027 as a year.
+        problem = "numbers where `derive` or `where` needs dates"
+        return Guess("date", (min(numbers), problem, "Save the dates as yyyy-MM-dd."))
     if not use.as_number:
         return Guess("string")
     if not forms:

@@ -108,6 +108,7 @@ def takes_fractions(
 class Use(NamedTuple):
     as_text: bool  # as in `icd = '250.10'` or `left(icd, 3)`
     as_number: bool  # in a way that text would get wrong, as in `price > 20`
+    as_date: bool = False  # as in `month(day)`
 
 
 def use_of_digits(
@@ -119,13 +120,14 @@ def use_of_digits(
         analyse(spark, {**types, name: kind}, related) for kind in ("string", "int", "double")
     )
     numbers = [analysis for analysis in tried if analysis]
-    if text is None or not numbers:
-        return Use(as_text=text is not None, as_number=text is None)
     column = rf"(?<!\w){re.escape(name)}#\d+"
 
     def has(pattern: str, analysis: Analysis) -> bool:
         return bool(re.search(pattern, analysis.plan, re.IGNORECASE))
 
+    if text is None or not numbers:
+        as_date = text is not None and has(rf"cast\({column} as (date|timestamp)", text)
+        return Use(as_text=text is not None, as_number=text is None, as_date=as_date)
     # Text compared with a quoted constant needs no cast. As text, '9' would come after '18'.
     is_matched = has(rf"{column} (<?=>? [^#()]*\)|IN \()|\([^#()]* = {column}\)", text)
     is_ordered = has(rf"{column} (<|>|<=|>=) |[<>]=? {column}|between\({column}", text)
