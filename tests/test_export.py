@@ -104,6 +104,15 @@ def test_derive_that_would_mean_something_else_is_refused(spark, sql, in_spark):
         assert engines.of_spark(found) == engines.of_spark(calibration.transform(rows))
 
 
+def test_a_later_entry_reads_a_derived_nan_as_null(spark):
+    rows = engines.on_spark(spark, engines.drawn(0, 300, False))
+    derive = {"root": "sqrt(pred)", "big": "coalesce(root > 0.5, false)"}
+    calibration = calibrate(rows, spec(derive=derive, group_by="big"))
+    rows.createOrReplaceTempView("t")
+    found = spark.sql(to_sql(engines.exported(calibration), "t", Dialect("spark")))
+    assert engines.of_spark(found) == engines.of_spark(calibration.transform(rows))
+
+
 def test_models_run_as_in_the_job_and_are_checked_by_hash(export, spark, tmp_path):
     features = {
         "g": ["a", None],

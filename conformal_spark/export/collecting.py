@@ -10,6 +10,7 @@ from conformal_spark.answers import STATUSES, Entry
 from conformal_spark.errors import ConformalError
 from conformal_spark.serving.portable import MAX_THRESHOLDS, GroupTable, Portable
 from conformal_spark.settings.spec import Grouping, grouping_name
+from conformal_spark.spark.expressions import analyse
 from conformal_spark.spark.frames import sql_text
 from conformal_spark.thresholds.fitted import Fitted
 
@@ -30,7 +31,15 @@ def portable(fitted: Fitted, run_id: str, model_hashes: Mapping[str, str]) -> Po
             f"{MAX_THRESHOLDS:,}. Score with Spark, or use fewer groups or alphas."
         )
     tables = [_table(fitted, grouping) for grouping in fitted.spec.protected]
-    return Portable(fitted.id, run_id, fitted.spec, asdict(fitted.context), model_hashes, tables)
+    context = asdict(fitted.context) | {"derive_types": _derive_types(fitted)}
+    return Portable(fitted.id, run_id, fitted.spec, context, model_hashes, tables)
+
+
+def _derive_types(fitted: Fitted) -> dict[str, str]:
+    """With the derived columns' own types, since later entries read those too."""
+    read = dict(fitted.context.derive_types)
+    found = analyse(fitted.stored.table.sparkSession, read, fitted.spec.defining_derive)
+    return read | {name: kind.simpleString() for name, kind in found.types.items()} if found else read
 
 
 def _table(fitted: Fitted, grouping: Grouping) -> GroupTable:

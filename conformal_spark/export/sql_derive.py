@@ -109,7 +109,7 @@ def _time_in(node: exp.Expr) -> exp.Expr:
 
 def _is_portable(node: exp.Expr, kinds: Mapping[str, str]) -> bool:
     def kinds_in(part: exp.Expr) -> set[str]:
-        return {kinds.get(folded(one.name), "derived") for one in part.find_all(exp.Column)}
+        return {kinds.get(folded(one.name), "") for one in part.find_all(exp.Column)}
 
     if isinstance(node.parent, _TIME_PARTS) and node is not _time_in(node.parent):
         return True
@@ -121,7 +121,7 @@ def _is_portable(node: exp.Expr, kinds: Mapping[str, str]) -> bool:
     if isinstance(node, exp.Div):
         # Spark divides decimals as decimals, and by zero as its settings say.
         is_whole = node.right.is_int and int(node.right.name or 0) > 0
-        is_decimal = any(kind.startswith(("decimal", "derived")) for kind in kinds_in(node))
+        is_decimal = any(kind.startswith("decimal") for kind in kinds_in(node))
         return is_whole and not is_decimal and all(n.is_int for n in node.find_all(exp.Literal))
     if isinstance(node, exp.Floor | exp.Ceil):
         return not node.args.get("decimals")
