@@ -1,7 +1,7 @@
 """From a row's predictions and its groups' thresholds to its columns, on any engine."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -19,6 +19,16 @@ class Entry(NamedTuple):
 
     thresholds: Values  # by slot
     status: Any
+
+    def by_name(self) -> dict[str, Any]:
+        """Each slot's threshold, and the status."""
+        return {**self.thresholds, "status": self.status}
+
+
+def output_names(spec: Spec, model_roles: Iterable[str]) -> list[str]:
+    """The columns that scoring adds, before `calibration_id`."""
+    answers = (name for names in spec.answer_columns for name in names.values())
+    return [*(f"model_{role}" for role in model_roles), *answers]
 
 
 def entry_without_lookup(is_marginal: bool, shared: Mapping[str, float | None]) -> Entry:

@@ -11,7 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from conformal_spark.answers import STATUSES, highest, issue
+from conformal_spark.answers import STATUSES, highest, issue, output_names
 from conformal_spark.errors import ConformalError, did_you_mean, executor_errors, listed
 from conformal_spark.models.base import Model, predict_all
 from conformal_spark.models.loading import load_models
@@ -38,7 +38,8 @@ class Predictor:
         kinds = calibration.context["key_types"]
         self._lookups = [Lookup(table, kinds) for table in calibration.tables]
         self._role_columns = {r: s for r, s in self.spec.roles.items() if isinstance(s, str)}
-        self._answer_names = [n for names in self.spec.answer_columns for n in names.values()]
+        self._answer_names = output_names(self.spec, ())
+        self._added = [*output_names(self.spec, models), "calibration_id"]
         self._statuses = [names["status"] for names in self.spec.answer_columns]
 
     @classmethod
@@ -107,22 +108,21 @@ class Predictor:
         spellings: dict[str, list[str]] = {}
         for name in names:
             spellings.setdefault(folded(str(name)), []).append(name)
-        added = [*(f"model_{role}" for role in self._models), *self._answer_names, "calibration_id"]
-        if taken := [name for name in added if name in spellings]:
+        if taken := [name for name in self._added if name in spellings]:
             raise ConformalError(f"The input already has the column {listed(taken)}. Drop it.")
         found = {}
-        for name in self.spec.interval_inputs:
+        for name in self.columns:
             own = spellings.get(folded(name), [])
             if len(own) > 1:
                 raise ConformalError(f"The input has {len(own)} columns '{name}'. Rename one.")
-            if own:
-                found[name] = own[0]
-            elif folded(name) in map(folded, self.columns):
+            if not own:
                 derived = {folded(n): sql for n, sql in self.spec.derive.items()}.get(folded(name))
                 remedy = f"`derive` made it as `{derived}`. Compute" if derived else "Add"
                 hint = did_you_mean(name, spellings) if not derived else ""
                 raise ConformalError(f"The input has no column '{name}'.{hint} {remedy} it.")
-        return found
+            found[folded(name)] = own[0]
+        # The spec may spell one column in several ways.
+        return {n: found[folded(n)] for n in self.spec.interval_inputs if folded(n) in found}
 
     def _for_dict(self, frame: Mapping[str, Any]) -> dict[str, Any]:
         given = {name: frame[own] for name, own in self._find(frame).items()}

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from conformal_spark.settings.spec import Spec, folded
+from conformal_spark.answers import output_names
+from conformal_spark.settings.spec import Spec, distinct_names
 from conformal_spark.spark import columns
 from conformal_spark.spark.derive import with_derived
 from conformal_spark.spark.frames import fail
-from conformal_spark.thresholds.issuing import output_names
 
 
 def with_labels(issued: DataFrame, labels: DataFrame, key: Sequence[str], spec: Spec) -> DataFrame:
@@ -21,13 +21,13 @@ def with_labels(issued: DataFrame, labels: DataFrame, key: Sequence[str], spec: 
         name: sql for name, sql in spec.derive.items() if not columns.has_column(issued, name)
     }
     issued = with_derived(issued, spec.replace(derive=missing), audited)
-    carried = {folded(name): name for name in [*audited, *output_names(spec, {})]}
+    carried = distinct_names([*audited, *output_names(spec, ())])
     plain = [f"__key{index}" for index in range(len(key))]
 
     def keyed(frame: DataFrame) -> list:
         return [columns.key(frame, name).alias(p) for name, p in zip(key, plain, strict=True)]
 
-    left = issued.select(*keyed(issued), *(columns.column(issued, n) for n in carried.values()))
+    left = issued.select(*keyed(issued), *(columns.column(issued, n) for n in carried))
     right = labels.select(*keyed(labels), columns.number(labels, spec.label).alias("__label"))
     # A key repeated on either side repeats in the join, which is already sorted by key.
     copies = F.expr(f"count(*) OVER (PARTITION BY {', '.join(plain)})")
@@ -39,5 +39,5 @@ def with_labels(issued: DataFrame, labels: DataFrame, key: Sequence[str], spec: 
     joined = left.join(right.hint("merge"), plain, "left").withColumn("__copies", copies)
     label = F.when(complete & (F.col("__copies") > 1), complaint).otherwise(F.col("__label"))
     return joined.select(
-        *(columns.column(joined, name) for name in carried.values()), label.alias(spec.label)
+        *(columns.column(joined, name) for name in carried), label.alias(spec.label)
     )

@@ -76,14 +76,10 @@ def _table_name(table: str, dialect: Dialect) -> str:
     return ".".join(map(spelled, re.findall(_PART, table)))
 
 
-def _fields(entry: Entry) -> dict[str, object]:
-    return {**entry.thresholds, "status": entry.status}
-
-
 def _joined_or(otherwise: Entry, grouping: GroupTable, prefix: str, dialect: Dialect) -> Entry:
     values = {
         name: dialect.sql(f"COALESCE({prefix}_{name}, {{}})" if grouping.groups else "{}", value)
-        for name, value in _fields(otherwise).items()
+        for name, value in otherwise.by_name().items()
     }
     return Entry({slot: values[slot] for slot in otherwise.thresholds}, values["status"])
 
@@ -99,9 +95,9 @@ def _join(grouping: GroupTable, alias: str, keys: list[Sql], dialect: Dialect) -
         has_null = any(group[index] is None for group in grouping.groups)
         conditions.append(dialect.sql(with_null if has_null else "{} = {}", ours, theirs).text)
     for level, entry in enumerate(grouping.otherwise):
-        names += [f"level{level}_{name}" for name in _fields(entry)]
+        names += [f"level{level}_{name}" for name in entry.by_name()]
     rows = (
-        ", ".join(map(dialect.spell, [*key, *(v for e in entries for v in _fields(e).values())]))
+        ", ".join(map(dialect.spell, [*key, *(v for e in entries for v in e.by_name().values())]))
         for key, entries in grouping.groups.items()
     )
     values = ",\n".join(f"  ({row})" for row in rows)

@@ -9,6 +9,7 @@ from typing import Any, Self
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from conformal_spark.answers import output_names
 from conformal_spark.errors import executor_errors
 from conformal_spark.models.base import Model
 from conformal_spark.models.loading import resolved
@@ -18,7 +19,7 @@ from conformal_spark.spark.context import Context
 from conformal_spark.spark.derive import with_derived
 from conformal_spark.thresholds.diagnostics import WidthChecks, check_widths
 from conformal_spark.thresholds.fitting import essentials, fit_thresholds
-from conformal_spark.thresholds.issuing import output_names, with_answers
+from conformal_spark.thresholds.issuing import with_answers
 from conformal_spark.thresholds.table import Thresholds
 from conformal_spark.thresholds.unusable import check_band_order
 

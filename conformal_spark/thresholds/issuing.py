@@ -7,7 +7,7 @@ from typing import Any
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from conformal_spark.answers import STATUSES, Entry, issue
+from conformal_spark.answers import STATUSES, Entry, issue, output_names
 from conformal_spark.models.base import Model
 from conformal_spark.outputs.ops import NUMPY
 from conformal_spark.settings.spec import Spec
@@ -17,12 +17,6 @@ from conformal_spark.spark.ops import SPARK
 from conformal_spark.spark.udf import run_in_pandas
 from conformal_spark.thresholds.lookup import attach_thresholds
 from conformal_spark.thresholds.table import Thresholds
-
-
-def output_names(spec: Spec, models: Mapping[str, Model]) -> list[str]:
-    """The columns that `with_answers` adds."""
-    answers = (name for names in spec.answer_columns for name in names.values())
-    return [*(f"model_{role}" for role in models), *answers]
 
 
 def with_answers(
@@ -58,7 +52,7 @@ def _by_name(entries: Sequence[Entry]) -> dict[str, Column]:
     return {
         f"{name}{level}": F.lit(value)
         for level, entry in enumerate(entries)
-        for name, value in {**entry.thresholds, "status": entry.status}.items()
+        for name, value in entry.by_name().items()
     }
 
 
