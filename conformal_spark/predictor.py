@@ -126,8 +126,8 @@ class Predictor:
 
     def _for_dict(self, frame: Mapping[str, Any]) -> dict[str, Any]:
         given = {name: frame[own] for name, own in self._find(frame).items()}
-        arrays = {n for n, kind in self._context["column_types"].items() if "array" in kind}
-        are_columns = {isinstance(given[n], _COLUMNS) for n in given.keys() - arrays}
+        kinds = self._context["column_types"]
+        are_columns = {_is_column(value, kinds.get(name, "")) for name, value in given.items()}
         if True not in are_columns:
             return self._for_row(given)
         if False in are_columns or len(set(map(len, given.values()))) > 1:
@@ -192,12 +192,19 @@ class Predictor:
             return predict_all(self._models, features, others, probe=True)
 
 
+def _is_column(value: Any, kind: str) -> bool:
+    """One row's value of an array feature is a list too, but not of lists."""
+    if not isinstance(value, _COLUMNS):
+        return False
+    return not kind.startswith("array") or any(isinstance(v, _COLUMNS) for v in _series(value))
+
+
 def _series(values: Any) -> pd.Series:
     if isinstance(values, pa.Array | pa.ChunkedArray):
         is_coded = pa.types.is_dictionary(values.type)
         return values.to_pandas() if is_coded else pd.Series(pd.arrays.ArrowExtensionArray(values))
     # As objects, a list's long integers survive a None among them.
-    is_list = isinstance(values, list | tuple)
+    is_list = isinstance(values, list | tuple) or np.ndim(values) > 1
     return pd.Series(list(values), dtype=object) if is_list else pd.Series(values)
 
 
