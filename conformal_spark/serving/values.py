@@ -17,6 +17,8 @@ from conformal_spark.models.base import whole_again
 _NUMBERS = (float, int, np.floating, np.integer, Decimal)
 _BOOLEANS = (bool, np.bool_)
 _NUMBER_OBJECTS = ("floating", "integer", "mixed-integer-float", "decimal", "empty")
+# Looking up one key takes about as long as hashing so many rows.
+_ROWS_PER_LOOKUP = 500
 # What pandas calls the values of a feature of each kind.
 _INFERRED = {
     "string": ("string",),
@@ -92,17 +94,16 @@ def as_codes(values: pd.Series) -> tuple[NDArray, list[Any]]:
     if isinstance(values.dtype, pd.CategoricalDtype):
         return values.cat.codes.to_numpy(), [*values.cat.categories, None]
     if values.dtype == object:
-        # pandas would take strings for equal that differ only after a NUL.
-        positions: dict[Any, int] = _Positions()
-        codes = np.fromiter(map(positions.__getitem__, values.to_numpy()), np.intp, len(values))
-        return codes, [*positions, None]
+        # Among nothing but strings, pandas takes those for equal that differ only after a NUL.
+        codes, distinct = pd.factorize(np.concatenate([[None], values.to_numpy()]))
+        return codes[1:], [*distinct, None]
+    if values.dtype == np.int64 and len(values):
+        whole = values.to_numpy()
+        lowest, highest = int(whole.min()), int(whole.max())
+        if (highest - lowest) * _ROWS_PER_LOOKUP < len(whole):
+            return whole - lowest, [*range(lowest, highest + 1), None]
     codes, distinct = pd.factorize(values)
     return codes, [*distinct.array, None]
-
-
-class _Positions(dict[Any, int]):
-    def __missing__(self, value: Any) -> int:
-        return -1 if _is_gap(value) else self.setdefault(value, len(self))
 
 
 def as_feature(
