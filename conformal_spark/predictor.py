@@ -19,7 +19,8 @@ from conformal_spark.outputs.ops import NUMPY, ONE_ROW
 from conformal_spark.serving.lookup import Lookup
 from conformal_spark.serving.portable import Portable
 from conformal_spark.serving.values import as_feature, as_number, as_numbers
-from conformal_spark.settings.spec import ModelRef, distinct_names, folded
+from conformal_spark.settings.names import distinct_names, folded
+from conformal_spark.settings.roles import ModelRef
 
 # The rule's intermediate arrays of so many rows stay in the processor's cache.
 _BLOCK_ROWS = 16_384

@@ -7,7 +7,7 @@ from conformal_spark.audit.coverage import segment_counts
 from conformal_spark.audit.discovery import discover
 from conformal_spark.audit.verdicts import coverage_table
 from conformal_spark.errors import ConformalError, executor_errors
-from conformal_spark.settings.spec import distinct_names
+from conformal_spark.settings.names import distinct_names
 from conformal_spark.spark import columns
 from conformal_spark.thresholds.fitted import Fitted
 from conformal_spark.thresholds.unusable import check_evaluated_rows

@@ -9,7 +9,9 @@ from pyspark.sql import functions as F
 
 from conformal_spark.audit.auditing import evaluate
 from conformal_spark.models.base import Model
-from conformal_spark.settings.spec import METHOD_ROLES, ROLES, Spec, folded
+from conformal_spark.settings.names import folded
+from conformal_spark.settings.roles import METHOD_ROLES, ROLES
+from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
 from conformal_spark.spark.context import Context
 from conformal_spark.spark.derive import with_derived

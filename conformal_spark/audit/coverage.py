@@ -14,7 +14,8 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from conformal_spark.audit.issued import Issued
-from conformal_spark.settings.spec import Grouping, Spec, columns_of, grouping_name
+from conformal_spark.settings.names import Grouping, columns_of, grouping_name
+from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
 from conformal_spark.spark.frames import as_lookup, materialise, sql_double, sql_text, sql_texts
 from conformal_spark.thresholds.table import Thresholds, pick

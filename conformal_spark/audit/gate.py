@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from conformal_spark.errors import listed
 from conformal_spark.settings.job import Gate
-from conformal_spark.settings.spec import grouping_name
+from conformal_spark.settings.names import grouping_name
 from conformal_spark.stats.fallbacks import FEWEST_ROWS, MARGIN, surprise
 from conformal_spark.thresholds.fitted import Fitted
 from conformal_spark.thresholds.groups import calibration_rows_by_size, with_calibration_size

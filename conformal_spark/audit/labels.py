@@ -6,7 +6,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from conformal_spark.answers import output_names
-from conformal_spark.settings.spec import Spec, distinct_names
+from conformal_spark.settings.names import distinct_names
+from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
 from conformal_spark.spark.derive import with_derived
 from conformal_spark.spark.frames import fail

@@ -9,7 +9,7 @@ from typing import Any
 from conformal_spark.answers import STATUSES, Entry
 from conformal_spark.errors import ConformalError
 from conformal_spark.serving.portable import MAX_THRESHOLDS, GroupTable, Portable
-from conformal_spark.settings.spec import Grouping, grouping_name
+from conformal_spark.settings.names import Grouping, grouping_name
 from conformal_spark.spark.expressions import analyse
 from conformal_spark.spark.frames import sql_text
 from conformal_spark.thresholds.fitted import Fitted
@@ -39,7 +39,9 @@ def _derive_types(fitted: Fitted) -> dict[str, str]:
     """With the derived columns' own types, since later entries read those too."""
     read = dict(fitted.context.derive_types)
     found = analyse(fitted.stored.table.sparkSession, read, fitted.spec.defining_derive)
-    return read | {name: kind.simpleString() for name, kind in found.types.items()} if found else read
+    return (
+        read | {name: kind.simpleString() for name, kind in found.types.items()} if found else read
+    )
 
 
 def _table(fitted: Fitted, grouping: Grouping) -> GroupTable:

@@ -8,7 +8,8 @@ from conformal_spark.errors import ConformalError
 from conformal_spark.export.sql_derive import translated
 from conformal_spark.export.sql_values import Dialect, Sql
 from conformal_spark.serving.portable import GroupTable, Portable
-from conformal_spark.settings.spec import ModelRef, folded
+from conformal_spark.settings.names import folded
+from conformal_spark.settings.roles import ModelRef
 
 _PART = r'`(?:[^`]|``)+`|"(?:[^"]|"")+"|[^\W\d]\w*'
 _ROWS = "scored"

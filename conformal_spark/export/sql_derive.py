@@ -10,7 +10,7 @@ from sqlglot import exp
 
 from conformal_spark.errors import ConformalError, first_line
 from conformal_spark.export.sql_values import Dialect, Sql
-from conformal_spark.settings.spec import asks_for_nan, folded
+from conformal_spark.settings.names import asks_for_nan, folded
 
 # sqlglot translates far more, but engines round, divide, hash, order text and count days each in
 # their own way.

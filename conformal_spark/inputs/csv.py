@@ -10,7 +10,7 @@ from pyspark.sql import types as T
 from conformal_spark.errors import ConformalError, did_you_mean, listed
 from conformal_spark.inputs.lines import first_line_where, mark, text_lines
 from conformal_spark.settings.job import Source
-from conformal_spark.settings.spec import folded
+from conformal_spark.settings.names import folded
 from conformal_spark.spark.columns import has_column
 from conformal_spark.spark.frames import fail, sql_name, sql_text
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from conformal_spark.settings.spec import Spec, folded
+from conformal_spark.settings.names import folded
+from conformal_spark.settings.spec import Spec
 from conformal_spark.spark.columns import kind_of
 from conformal_spark.spark.context import Context
 

@@ -14,7 +14,7 @@ from conformal_spark.inputs.json_lines import refuse_partial_records
 from conformal_spark.inputs.lines import first_line_where, text_lines
 from conformal_spark.inputs.partitions import as_named, keeps_its_type, partition_values
 from conformal_spark.settings.job import Source
-from conformal_spark.settings.spec import folded
+from conformal_spark.settings.names import folded
 from conformal_spark.spark.failures import SPARK_ERRORS, explained
 
 PLAIN_FORMATS = ("parquet", "orc", "csv", "json")

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 from conformal_spark.inputs.needs import Needs
 from conformal_spark.inputs.selection import Selection
 from conformal_spark.inputs.sources import select_from, typed
-from conformal_spark.settings.spec import folded
+from conformal_spark.settings.names import folded
 from conformal_spark.spark import columns
 from conformal_spark.spark.frames import one_row
 

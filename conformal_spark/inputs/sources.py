@@ -14,7 +14,7 @@ from conformal_spark.inputs.opening import PLAIN_FORMATS, Opened, open_source
 from conformal_spark.inputs.text_types import kinds_to_carry, kinds_to_compute_with, named
 from conformal_spark.inputs.text_values import converted
 from conformal_spark.settings.job import Source
-from conformal_spark.settings.spec import folded, mentions
+from conformal_spark.settings.names import folded, mentions
 from conformal_spark.spark import columns
 from conformal_spark.spark.frames import one_row, sql_name
 

@@ -9,7 +9,7 @@ from conformal_spark.inputs.needs import Needs
 from conformal_spark.inputs.opening import Opened
 from conformal_spark.inputs.text_values import KINDS, NUMBER, Guess, forms_of, kind_of_forms
 from conformal_spark.settings.job import Source
-from conformal_spark.settings.spec import folded, mentions
+from conformal_spark.settings.names import folded, mentions
 from conformal_spark.spark import columns
 from conformal_spark.spark.expressions import Use, takes_fractions, use_of_digits
 from conformal_spark.spark.frames import local_frame

@@ -3,7 +3,9 @@
 from typing import Any
 
 from conformal_spark.errors import ConformalError, listed
-from conformal_spark.settings.spec import ModelRef, Spec, folded
+from conformal_spark.settings.names import folded
+from conformal_spark.settings.roles import ModelRef
+from conformal_spark.settings.spec import Spec
 
 
 def names_of_booster(estimator: Any) -> tuple[str, ...]:

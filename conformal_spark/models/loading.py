@@ -6,7 +6,8 @@ from conformal_spark.errors import ConformalError
 from conformal_spark.models.base import Model, Reader
 from conformal_spark.models.registry import MLFLOW_SCHEMES, from_mlflow
 from conformal_spark.models.scikit import ScikitModel
-from conformal_spark.settings.spec import ModelRef, Spec
+from conformal_spark.settings.roles import ModelRef
+from conformal_spark.settings.spec import Spec
 
 MAX_MODEL_BYTES = 2**30
 

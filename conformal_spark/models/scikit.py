@@ -17,7 +17,8 @@ from conformal_spark.errors import ConformalError, first_line, listed, marked, r
 from conformal_spark.models.base import Batch
 from conformal_spark.models.features import features_of, in_order, names_of_booster
 from conformal_spark.models.row_by_row import RowByRow
-from conformal_spark.settings.spec import ModelRef, Spec
+from conformal_spark.settings.roles import ModelRef
+from conformal_spark.settings.spec import Spec
 
 # The attribute in which `train` leaves a record of its rows.
 TRAINED_ON = "conformal_trained_on_"

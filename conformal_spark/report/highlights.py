@@ -8,7 +8,8 @@ from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
 from conformal_spark.audit.gate import Outcome
-from conformal_spark.settings.spec import MAX_ALPHAS, OVERALL
+from conformal_spark.settings.alphas import MAX_ALPHAS
+from conformal_spark.settings.names import OVERALL
 from conformal_spark.spark.frames import one_row
 from conformal_spark.stats.evidence import clopper_pearson
 

@@ -13,7 +13,8 @@ from conformal_spark.report import wording
 from conformal_spark.report.highlights import MOST_SUSPECT_FIRST, Highlights, as_shown
 from conformal_spark.report.weak_groups import WeakGroups
 from conformal_spark.settings import run_ids
-from conformal_spark.settings.spec import OVERALL, Spec, grouping_name
+from conformal_spark.settings.names import OVERALL, grouping_name
+from conformal_spark.settings.spec import Spec
 
 MOST_PER_GROUPING = 25
 MOST_IN_ALL = 600

@@ -3,7 +3,8 @@
 from pyspark.sql import Row
 
 from conformal_spark.errors import printable
-from conformal_spark.settings.spec import OVERALL, Spec
+from conformal_spark.settings.names import OVERALL
+from conformal_spark.settings.spec import Spec
 
 _LONGEST_NAME = 80
 DISCOVERY_ADVICE = (

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Self
 
 from conformal_spark.answers import STATUSES, Entry
 from conformal_spark.errors import ConformalError, first_line
-from conformal_spark.settings.spec import Grouping, Spec
+from conformal_spark.settings.names import Grouping
+from conformal_spark.settings.spec import Spec
 
 MAX_THRESHOLDS = 500_000
 _FORMAT, _VERSION = "conformal-spark calibration", 1

@@ -10,7 +10,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, ValidationError
 
 from conformal_spark.errors import without_secrets
-from conformal_spark.settings.spec import Spec, folded
+from conformal_spark.settings.names import folded
+from conformal_spark.settings.spec import Spec
 from conformal_spark.settings.validation import AnyCase, Name, Names, Section, explain
 
 ColumnType = Literal["string", "bigint", "double", "boolean", "date", "timestamp", "timestamp_ntz"]

@@ -1,18 +1,13 @@
 """What to calibrate and what to promise."""
 
-import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from decimal import Decimal
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import (
-    BeforeValidator,
-    Discriminator,
     Field,
     FiniteFloat,
-    Tag,
     ValidationError,
 )
 
@@ -21,97 +16,23 @@ from conformal_spark.outputs.interval import Interval
 from conformal_spark.rules.base import Rule
 from conformal_spark.rules.pac import PacRule
 from conformal_spark.rules.rank import RankRule
+from conformal_spark.settings.alphas import Alphas
+from conformal_spark.settings.names import (
+    OVERALL,
+    Grouping,
+    columns_of,
+    folded,
+    grouping_name,
+    mentions,
+)
+from conformal_spark.settings.roles import METHOD_ROLES, ROLES, ModelRef, Role
 from conformal_spark.settings.validation import AnyCase, Name, Names, OneOrMany, Section, explain
 
-Grouping = tuple[str, ...]
-
-OVERALL = "overall"
-METHOD_ROLES = {
-    "absolute": ("prediction",),
-    "normalized": ("prediction", "scale"),
-    "cqr": ("low", "high"),
-}
-ROLES = ("prediction", "scale", "low", "high")
-MAX_ALPHAS = 20
-MIN_ALPHA = 1e-6
 _SIDES = {"symmetric": ("both",), "equal": ("lower", "upper")}
 
 
-class ModelRef(Section):
-    """A scikit-learn model that fills a role."""
-
-    model: Annotated[Name, BeforeValidator(lambda path: path and str(path))]
-    features: Names = ()
-    trusted: Names = ()
-
-
-def _one_alpha(value: Any) -> float:
-    try:
-        alpha = float(value)
-    except (TypeError, ValueError):
-        shown = repr(value)[:40] if isinstance(value, str) else "this"
-        raise ValueError(
-            f"{shown} is not a number. Write the miss rate with a decimal point, such as 0.1."
-        ) from None
-    if 1 < alpha < 100:
-        miss_rate = min(Decimal(repr(alpha)), 100 - Decimal(repr(alpha))) / 100
-        raise ValueError(
-            f"{alpha:g} is not a miss rate between 0 and 1. "
-            f"For {(1 - miss_rate).normalize():%} coverage, write {miss_rate.normalize():f}."
-        )
-    if not MIN_ALPHA <= alpha < 1:
-        raise ValueError(
-            f"{alpha:g} is not a miss rate from {MIN_ALPHA:f} to below 1. "
-            "For 90% coverage, write 0.1."
-        )
-    return alpha
-
-
-def _alphas(value: Any) -> float | tuple[float, ...]:
-    if not isinstance(value, list | tuple):
-        return _one_alpha(value)
-    if not 1 <= len(value) <= MAX_ALPHAS:
-        raise ValueError(f"give from 1 to {MAX_ALPHAS} values, not {len(value)}.")
-    alphas = tuple(map(_one_alpha, value))
-    if len(set(alphas)) < len(alphas):
-        raise ValueError("a value is repeated. List each once.")
-    return alphas
-
-
-Role = Annotated[
-    Annotated[Name, Tag("<column>")] | Annotated[ModelRef, Tag("<model>")],
-    Discriminator(lambda value: "<model>" if isinstance(value, dict | ModelRef) else "<column>"),
-]
 Columns = Annotated[tuple[Name, ...], Field(max_length=16), OneOrMany]
 SomeColumns = Annotated[tuple[Name, ...], Field(min_length=1, max_length=16), OneOrMany]
-
-
-@lru_cache(4096)
-def folded(name: str) -> str:
-    """Two column names are the same if these are."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
-
-
-def distinct_names(names: Iterable[str]) -> list[str]:
-    """Each column once, however it is spelled."""
-    return list({folded(name): name for name in names}.values())
-
-
-def grouping_name(grouping: Grouping) -> str:
-    return ",".join(grouping) or OVERALL
-
-
-def mentions(sql: str, name: str) -> bool:
-    return bool(re.search(rf"(?<!\w){re.escape(name.casefold())}(?!\w)", sql.casefold()))
-
-
-def asks_for_nan(sql: str, name: str) -> bool:
-    """Such SQL finds all of the column's gaps as NaN. Any other finds them as null."""
-    return bool(re.search(rf"(?i)\b(isnan|nanvl)\s*\(\s*`?{re.escape(name)}`?\s*[,)]", sql))
-
-
-def columns_of(groupings: Iterable[Grouping]) -> Grouping:
-    return tuple(dict.fromkeys(name for grouping in groupings for name in grouping))
 
 
 def _distinct(groupings: Iterable[Grouping]) -> tuple[Grouping, ...]:
@@ -131,7 +52,7 @@ class Spec(Section):
     low: Role | None = None
     high: Role | None = None
     features: Names = ()
-    alpha: Annotated[float | tuple[float, ...], BeforeValidator(_alphas)] = 0.1
+    alpha: Alphas = 0.1
     group_by: Columns = ()
     also_protect: Annotated[tuple[SomeColumns, ...], Field(max_length=16), OneOrMany] = ()
     segments: Annotated[tuple[SomeColumns, ...], Field(max_length=64), OneOrMany] = ()

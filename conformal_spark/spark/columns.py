@@ -7,7 +7,8 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from conformal_spark.errors import ConformalError, did_you_mean, listed
-from conformal_spark.settings.spec import Spec, folded
+from conformal_spark.settings.names import folded
+from conformal_spark.settings.spec import Spec
 from conformal_spark.spark.frames import fail, sql_name
 
 # Starts the name of a hidden twin, which holds a retyped column's values for the output.

@@ -8,7 +8,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from conformal_spark.errors import ConformalError, first_line
-from conformal_spark.settings.spec import Spec, asks_for_nan, folded, mentions
+from conformal_spark.settings.names import asks_for_nan, folded, mentions
+from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
 from conformal_spark.spark.expressions import analyse
 

@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from conformal_spark.settings.spec import folded, mentions
+from conformal_spark.settings.names import folded, mentions
 
 Types = Mapping[str, T.DataType | str]
 # No expression names this column, so one that reads it does so through a star.

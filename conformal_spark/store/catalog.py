@@ -11,7 +11,7 @@ from pyspark.sql import types as T
 
 from conformal_spark.errors import ConformalError, first_line
 from conformal_spark.settings.job import Output
-from conformal_spark.settings.spec import folded
+from conformal_spark.settings.names import folded
 from conformal_spark.spark.frames import sql_name, sql_text
 from conformal_spark.spark.hadoop import HadoopPath
 from conformal_spark.store.base import (

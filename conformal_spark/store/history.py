@@ -11,7 +11,8 @@ from pyspark.sql import DataFrame, Row
 
 from conformal_spark.errors import ConformalError
 from conformal_spark.settings import run_ids
-from conformal_spark.settings.spec import Spec, folded
+from conformal_spark.settings.names import folded
+from conformal_spark.settings.spec import Spec
 from conformal_spark.spark.failures import SPARK_ERRORS
 from conformal_spark.store.base import Store
 from conformal_spark.store.tables import RUN, TABLE_OF, refuse_later_format

@@ -13,7 +13,8 @@ from conformal_spark.models.loading import resolved
 from conformal_spark.report.terminal import calibration_summary
 from conformal_spark.settings import run_ids
 from conformal_spark.settings.job import Source
-from conformal_spark.settings.spec import Spec, mentions
+from conformal_spark.settings.names import mentions
+from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
 from conformal_spark.tasks.job import Job
 from conformal_spark.tasks.stored import InUse

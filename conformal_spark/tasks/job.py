@@ -16,7 +16,7 @@ from conformal_spark.inputs.selection import Selection
 from conformal_spark.inputs.sources import read_source
 from conformal_spark.settings import run_ids
 from conformal_spark.settings.job import Config, Source
-from conformal_spark.settings.spec import ModelRef
+from conformal_spark.settings.roles import ModelRef
 from conformal_spark.spark import columns
 from conformal_spark.spark.frames import local_frame
 from conformal_spark.store.base import Draft, Store

@@ -6,7 +6,7 @@ from conformal_spark.audit.gate import Outcome
 from conformal_spark.audit.labels import with_labels
 from conformal_spark.errors import ConformalError
 from conformal_spark.inputs.needs import Needs
-from conformal_spark.settings.spec import folded
+from conformal_spark.settings.names import folded
 from conformal_spark.spark import columns
 from conformal_spark.spark.frames import sql_name
 from conformal_spark.store.history import newest

@@ -13,7 +13,8 @@ from conformal_spark.inputs.needs import needs_of, underived
 from conformal_spark.models.base import training_records
 from conformal_spark.models.loading import load_models, resolved
 from conformal_spark.settings.job import Config
-from conformal_spark.settings.spec import Spec, mentions
+from conformal_spark.settings.names import mentions
+from conformal_spark.settings.spec import Spec
 from conformal_spark.spark.columns import kind_of
 from conformal_spark.spark.context import Context
 from conformal_spark.spark.derive import with_derived

@@ -9,7 +9,7 @@ from conformal_spark.audit.gate import Outcome, unbounded_failures
 from conformal_spark.errors import ConformalError
 from conformal_spark.report.terminal import scoring_summary
 from conformal_spark.settings import run_ids
-from conformal_spark.settings.spec import folded
+from conformal_spark.settings.names import folded
 from conformal_spark.spark import columns
 from conformal_spark.store.tables import RUN
 from conformal_spark.tasks.job import Job

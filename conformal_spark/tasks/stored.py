@@ -11,7 +11,9 @@ from conformal_spark.models.base import Model
 from conformal_spark.models.loading import load_models
 from conformal_spark.settings import run_ids
 from conformal_spark.settings.job import Config
-from conformal_spark.settings.spec import ModelRef, Spec, folded
+from conformal_spark.settings.names import folded
+from conformal_spark.settings.roles import ModelRef
+from conformal_spark.settings.spec import Spec
 from conformal_spark.spark.files import model_reader
 from conformal_spark.store.history import stored_spec
 from conformal_spark.store.tables import RUN

@@ -19,7 +19,7 @@ from conformal_spark.models.learners import booster, out_of_fold, scale_targets
 from conformal_spark.models.loading import load_model
 from conformal_spark.models.registry import MLFLOW_SCHEMES
 from conformal_spark.models.scikit import TRAINED_ON, ScikitModel
-from conformal_spark.settings.spec import ModelRef
+from conformal_spark.settings.roles import ModelRef
 from conformal_spark.spark import columns
 from conformal_spark.spark.derive import with_derived
 from conformal_spark.spark.files import model_reader, write_file

@@ -13,7 +13,8 @@ from conformal_spark.answers import output_names
 from conformal_spark.errors import executor_errors
 from conformal_spark.models.base import Model
 from conformal_spark.models.loading import resolved
-from conformal_spark.settings.spec import Spec, distinct_names
+from conformal_spark.settings.names import distinct_names
+from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
 from conformal_spark.spark.context import Context
 from conformal_spark.spark.derive import with_derived

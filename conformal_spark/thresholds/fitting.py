@@ -10,7 +10,8 @@ from conformal_spark.errors import ConformalError, listed
 from conformal_spark.models.base import Model
 from conformal_spark.selection.narrowing import INPUT_CHANGED, keyed_apart
 from conformal_spark.selection.quantiles import order_statistics
-from conformal_spark.settings.spec import Grouping, Spec
+from conformal_spark.settings.names import Grouping
+from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
 from conformal_spark.spark.frames import (
     INFINITY,

@@ -5,7 +5,8 @@ from collections import Counter
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from conformal_spark.settings.spec import OVERALL, Grouping, Spec, grouping_name
+from conformal_spark.settings.names import OVERALL, Grouping, grouping_name
+from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
 from conformal_spark.spark.frames import as_lookup, sql_text, sql_texts, union
 from conformal_spark.thresholds.table import Thresholds, naming

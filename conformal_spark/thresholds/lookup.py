@@ -6,7 +6,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from conformal_spark.answers import STATUSES, Entry, highest
-from conformal_spark.settings.spec import Grouping, Spec, grouping_name
+from conformal_spark.settings.names import Grouping, grouping_name
+from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
 from conformal_spark.spark.frames import as_lookup, sql_double, sql_name, sql_text, sql_texts
 from conformal_spark.spark.ops import SPARK

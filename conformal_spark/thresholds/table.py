@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from conformal_spark.answers import Entry, entry_without_lookup
 from conformal_spark.rules.stability import coverage_range
-from conformal_spark.settings.spec import OVERALL, Grouping, grouping_name
+from conformal_spark.settings.names import OVERALL, Grouping, grouping_name
 from conformal_spark.spark.frames import local_frame, sql_text
 
 POOL_SEGMENT = "(pooled)"

@@ -6,7 +6,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from conformal_spark.errors import ConformalError, listed
-from conformal_spark.settings.spec import OVERALL, Spec
+from conformal_spark.settings.names import OVERALL
+from conformal_spark.settings.spec import Spec
 from conformal_spark.spark.frames import INFINITY, one_row, sql_double
 from conformal_spark.thresholds.groups import groups_of_coverage
 
