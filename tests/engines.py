@@ -7,6 +7,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 from hypothesis import strategies as st
+from pyspark.sql import functions as F
 
 from conformal_spark import Predictor, calibrate
 from conformal_spark.export.collecting import portable
@@ -34,6 +35,7 @@ FIXED = [
     {"method": "normalized", "tails": "upper", "group_by": "g", "also_protect": ["n", "day"]},
     {"method": "normalized", "bounds": [-30, 30], "group_by": "g", "small_groups": "pool"},
     {"tails": "lower", "alpha": [0.5, 0.1], "group_by": "band", "also_protect": ["early", "half"]},
+    {"whole_numbers": True, "method": "normalized", "alpha": [0.8, 0.1], "bounds": [None, 30]},
     {"method": "cqr", "alpha": 0.001, "bounds": [-30, None]},
 ]
 SETTINGS = st.fixed_dictionaries(
@@ -85,7 +87,9 @@ def on_spark(spark, table):
 def calibrated(spark, settings, seed):
     roles = {"scale": "sigma", "low": "lo", "high": "hi"}
     rows = on_spark(spark, drawn(seed, 300, False))
-    return calibrate(rows, spec(**roles, derive=DERIVE, **settings))
+    if settings.get("whole_numbers"):
+        rows = rows.withColumn("y", F.rint("y"))
+    return calibrate(rows, spec(**roles | settings, derive=DERIVE))
 
 
 def exported(calibration):

@@ -24,6 +24,7 @@ class Dialect:
             lambda a, b: self.sql("LEAST({}, {})", a, b),
             lambda a, b: self.sql("GREATEST({}, {})", a, b),
             lambda value: self.sql("ABS({})", value),
+            lambda value: self.sql("RINT({})" if self.name == "spark" else "ROUND({})", value),
             None,
         )
 

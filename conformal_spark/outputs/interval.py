@@ -26,6 +26,7 @@ class Interval:
 
     slots: tuple[str, ...]
     bounds: tuple[float | None, float | None] = (None, None)
+    whole_numbers: bool = False
     name = "interval"
     parts = ("lower", "upper")
 
@@ -49,24 +50,20 @@ class Interval:
         return ops.maximum(distance / roles["scale"], -sys.float_info.max)
 
     def answers(self, ops: Ops, roles: Values, thresholds: Sequence[Values]) -> list[Answer]:
+        levels = [self._ends(ops, roles, by_slot) for by_slot in thresholds]
+        # Absolute residuals are never negative, so nothing else can close their band.
+        if "prediction" in roles and self.slots == ("both",) and not self.whole_numbers:
+            return [self._answer(ops, ends, is_empty=False) for ends in levels]
         low, high = _band(roles)
-        start, end = low - ops.absolute(low) * _SLACK, high + ops.absolute(high) * _SLACK
-        # Absolute residuals are never negative, so only other scores can close the band.
-        can_close = "prediction" not in roles or self.slots != ("both",)
-        middle = low * 0.5 + high * 0.5 if can_close else None
+        middle = low * 0.5 + high * 0.5
+        middle = ops.floor(middle) if self.whole_numbers else middle
         found = []
-        for by_slot in thresholds:
-            reach = {slot: _reach(ops, roles, threshold) for slot, threshold in by_slot.items()}
-            down, up = (reach.get(side, reach.get("both", math.inf)) for side in self.parts)
-            lower, upper = start - down, end + up
-            is_empty, ends = False, [lower, upper]
-            if can_close:
-                is_empty = lower > upper
-                ends = [ops.where(is_empty, middle, one) for one in ends]
-            clipped = (self._clip(ops, one) for one in ends)
-            found.append(Answer(dict(zip(self.parts, clipped, strict=True)), is_empty))
-            if len(self.slots) == 2:
-                # Unequal tails can leave the middle outside; a narrower level must stay inside.
+        for lower, upper in levels:
+            is_empty = lower > upper
+            ends = [ops.where(is_empty, middle, end) for end in (lower, upper)]
+            found.append(self._answer(ops, ends, is_empty))
+            if len(self.slots) == 2 or self.whole_numbers:
+                # These can leave the middle outside, and a narrower level must stay inside.
                 middle = ops.maximum(middle, ops.where(is_empty, -math.inf, lower))
                 middle = ops.minimum(middle, ops.where(is_empty, math.inf, upper))
         return found
@@ -80,10 +77,20 @@ class Interval:
     def overshoot(self, ops: Ops, parts: Values, label: Any) -> Any:
         return ops.maximum(ops.maximum(parts["lower"] - label, label - parts["upper"]), 0.0)
 
-    def _clip(self, ops: Ops, end: Any) -> Any:
+    def _ends(self, ops: Ops, roles: Values, by_slot: Values) -> tuple[Any, Any]:
+        """They cross if no label has so low a score."""
+        low, high = _band(roles)
+        reach = {slot: _reach(ops, roles, threshold) for slot, threshold in by_slot.items()}
+        down, up = (reach.get(side, reach.get("both", math.inf)) for side in self.parts)
+        lower = low - ops.absolute(low) * _SLACK - down
+        upper = high + ops.absolute(high) * _SLACK + up
+        return (ops.ceil(lower), ops.floor(upper)) if self.whole_numbers else (lower, upper)
+
+    def _answer(self, ops: Ops, ends: Sequence[Any], is_empty: Any) -> Answer:
         floor, ceiling = self.bounds
-        end = end if floor is None else ops.maximum(end, floor)
-        return end if ceiling is None else ops.minimum(end, ceiling)
+        ends = ends if floor is None else [ops.maximum(end, floor) for end in ends]
+        ends = ends if ceiling is None else [ops.minimum(end, ceiling) for end in ends]
+        return Answer(dict(zip(self.parts, ends, strict=True)), is_empty)
 
 
 def _band(roles: Values) -> tuple[Any, Any]:

@@ -14,7 +14,18 @@ class Ops(NamedTuple):
     minimum: Callable[[Any, Any], Any]
     maximum: Callable[[Any, Any], Any]
     absolute: Callable[[Any], Any]
+    nearest: Callable[[Any], Any]  # a whole number, still a double; a half may go either way
     missing: Any
+
+    def floor(self, value: Any) -> Any:
+        """Still a double, unlike Spark's and Python's own."""
+        whole = self.nearest(value)
+        return whole + self.where(whole > value, -1.0, 0.0)
+
+    def ceil(self, value: Any) -> Any:
+        """As `floor`."""
+        whole = self.nearest(value)
+        return whole + self.where(whole < value, 1.0, 0.0)
 
 
 def _numpy_where(condition: Any, yes: Any, no: Any) -> Any:
@@ -24,5 +35,9 @@ def _numpy_where(condition: Any, yes: Any, no: Any) -> Any:
     return np.where(condition, yes, no) if np.any(condition) else no
 
 
-NUMPY = Ops(_numpy_where, np.minimum, np.maximum, np.abs, math.nan)
-ONE_ROW = Ops(lambda condition, yes, no: yes if condition else no, min, max, abs, None)
+def _one_where(condition: bool, yes: Any, no: Any) -> Any:
+    return yes if condition else no
+
+
+NUMPY = Ops(_numpy_where, np.minimum, np.maximum, np.abs, np.rint, math.nan)
+ONE_ROW = Ops(_one_where, min, max, abs, lambda value: round(value, 0), None)

@@ -61,6 +61,7 @@ class Spec(Section):
     tails: Annotated[Literal["symmetric", "equal", "upper", "lower"], AnyCase] = "symmetric"
     delta: Annotated[float, Field(gt=0, le=0.5)] | None = None
     bounds: tuple[FiniteFloat | None, FiniteFloat | None] = (None, None)
+    whole_numbers: bool = False
     small_groups: Annotated[Literal["unbounded", "pool", "fail"], AnyCase] = "unbounded"
     min_group_size: Annotated[int, Field(ge=1, le=10**12)] | None = None
     max_invalid_share: Annotated[float, Field(ge=0, le=1)] = 0.05
@@ -99,6 +100,8 @@ class Spec(Section):
         floor, ceiling = self.bounds
         if floor is not None and ceiling is not None and floor >= ceiling:
             yield "bounds must be [lowest, highest]. Put the smaller number first."
+        if self.whole_numbers and any(end and end % 1 for end in self.bounds):
+            yield "with `whole_numbers`, bounds must be whole too. Round them inward."
         if self.small_groups == "pool" and self.delta is not None:
             yield (
                 "`small_groups: pool` with `delta` has no guarantee: the pool is not an "
@@ -117,7 +120,7 @@ class Spec(Section):
     @cached_property
     def output_kind(self) -> Output:
         """What the method issues."""
-        return Interval(self.sides, self.bounds)
+        return Interval(self.sides, self.bounds, self.whole_numbers)
 
     @cached_property
     def answer_columns(self) -> tuple[dict[str, str], ...]:

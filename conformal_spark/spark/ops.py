@@ -9,5 +9,6 @@ SPARK = Ops(
     minimum=lambda a, b: F.least(F.lit(a), F.lit(b)),
     maximum=lambda a, b: F.greatest(F.lit(a), F.lit(b)),
     absolute=lambda value: F.abs(F.lit(value)),
+    nearest=lambda value: F.rint(F.lit(value)),
     missing=None,
 )

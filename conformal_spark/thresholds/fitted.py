@@ -27,8 +27,10 @@ from conformal_spark.thresholds.unusable import check_band_order
 # With the roles and the derived groups, these settings decide the thresholds and their meaning.
 DEFINING = (
     *("label", "method", "alpha", "group_by", "also_protect", "tails", "delta", "bounds"),
-    *("small_groups", "min_group_size"),
+    *("small_groups", "min_group_size", "whole_numbers"),
 )
+# Left out of the id unless they are set, so that ids from format 1 can be made again.
+_AFTER_FORMAT_1 = ("whole_numbers",)
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,8 @@ class Fitted:
             if models:
                 rows.unpersist()
         # The id names the content, so that a retry writes the very same rows.
-        identity: list[Any] = [spec.defining_derive, *(getattr(spec, name) for name in DEFINING)]
+        named = (name for name in DEFINING if name not in _AFTER_FORMAT_1 or getattr(spec, name))
+        identity: list[Any] = [spec.defining_derive, *(getattr(spec, name) for name in named)]
         identity += [models[r].sha256 if r in models else s for r, s in spec.roles.items()]
         identity += [context.key_types, thresholds.digest]
         digest = hashlib.sha256(json.dumps(identity).encode())

@@ -44,22 +44,29 @@ def key_names(spec: Spec) -> dict[str, str]:
 def essentials(frame: DataFrame, spec: Spec, models: Mapping[str, Model]) -> DataFrame:
     """Only what calibration needs: the keys, `y`, and a column for each role."""
     keys = [columns.key(frame, name).alias(plain) for name, plain in key_names(spec).items()]
-    label = columns.number(frame, spec.label)
-    if spec.bounds != (None, None):
-        floor, ceiling = spec.bounds
-        outside = (label < (-math.inf if floor is None else floor)) | (
-            label > (math.inf if ceiling is None else ceiling)
-        )
-        complaint = fail(
-            f"The label '{spec.label}' has a value outside bounds {list(spec.bounds)}. "
-            "Widen `bounds`, or correct the data."
-        )
-        label = F.when(outside & (F.abs(label) < math.inf), complaint).otherwise(label)
+    label = _checked_label(frame, spec)
     roles = columns.roles(frame, spec)
     if models:
         frame, outputs = run_in_pandas(frame, models, {})
         roles |= outputs
     return frame.select(*keys, label.alias("y"), *(c.alias(role) for role, c in roles.items()))
+
+
+def _checked_label(frame: DataFrame, spec: Spec) -> Column:
+    """A label that the intervals could never hold stops the job."""
+    label, faults = columns.number(frame, spec.label), {}
+    if spec.bounds != (None, None):
+        floor, ceiling = spec.bounds
+        faults[f"a value outside bounds {list(spec.bounds)}. Widen `bounds`"] = ~label.between(
+            -math.inf if floor is None else floor, math.inf if ceiling is None else ceiling
+        )
+    if spec.whole_numbers:
+        faults["a fractional value. Remove `whole_numbers`"] = label != F.rint(label)
+    checked = label
+    for fault, has_it in faults.items():
+        complaint = fail(f"The label '{spec.label}' has {fault}, or correct the data.")
+        checked = F.when(has_it & (F.abs(label) < math.inf), complaint).otherwise(checked)
+    return checked
 
 
 def role_columns(spec: Spec) -> dict[str, Column]:
