@@ -1,4 +1,4 @@
-"""`Predictor` against crepes, on one core and without Spark. crepes always gets integer codes."""
+"""`Predictor` against crepes, on one core and without Spark."""
 
 from functools import partial
 
@@ -31,9 +31,11 @@ def _race(bench, groups, goal):
         for rows in (held_out, held_out.assign(g=known))
     )
     crepes = ConformalRegressor().fit(residuals, bins=known)
+    by_text = ConformalRegressor().fit(residuals, bins=held_out["g"].to_numpy())
 
     codes, predictions = random.integers(0, groups, ROWS), random.normal(size=ROWS)
     table = pa.table({"g": pa.array(names).take(codes), "pred": predictions})
+    texts = table["g"].to_pandas().to_numpy()
     frames = {
         "pandas, integers": pd.DataFrame({"g": codes, "pred": predictions}),
         "pandas, strings": table.to_pandas(),
@@ -47,6 +49,9 @@ def _race(bench, groups, goal):
             for name, frame in frames.items()
         },
         crepes=lambda: crepes.predict_int(predictions, bins=codes, confidence=0.9),
+        **{"crepes, strings": partial(by_text.predict_int, predictions, bins=texts, confidence=0.9)}
+        if groups < 100  # It compares every row with every group.
+        else {},
         single=lambda: [ours.predict({"g": names[0], "pred": 1.5}) for _ in range(SINGLE_ROWS)],
     )
     for name in frames:
@@ -55,5 +60,7 @@ def _race(bench, groups, goal):
         rate = ROWS / results[name].seconds / 1e6
         title = f"`Predictor`, {groups:,} groups, {name}: {rate:.0f} million rows/s"
         show(title, results | {"ours": results[name]}, "crepes", goal)
+        if "strings" in name and "crepes, strings" in results:
+            show(title, results | {"ours": results[name]}, "crepes, strings", goal)
     each = results["single"].seconds / SINGLE_ROWS * 1e6
     print(f"| `Predictor`, {groups:,} groups, one row as a dict: {each:.0f} microseconds |")

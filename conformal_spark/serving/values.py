@@ -94,16 +94,23 @@ def as_codes(values: pd.Series) -> tuple[NDArray, list[Any]]:
     if isinstance(values.dtype, pd.CategoricalDtype):
         return values.cat.codes.to_numpy(), [*values.cat.categories, None]
     if values.dtype == object:
-        # Among nothing but strings, pandas takes those for equal that differ only after a NUL.
-        codes, distinct = pd.factorize(np.concatenate([[None], values.to_numpy()]))
-        return codes[1:], [*distinct, None]
+        return _object_codes(values.to_numpy())
     if values.dtype == np.int64 and len(values):
         whole = values.to_numpy()
-        lowest, highest = int(whole.min()), int(whole.max())
-        if (highest - lowest) * _ROWS_PER_LOOKUP < len(whole):
-            return whole - lowest, [*range(lowest, highest + 1), None]
+        if whole.min() >= 0 and (highest := int(whole.max())) * _ROWS_PER_LOOKUP < len(whole):
+            return whole, [*range(highest + 1), None]
     codes, distinct = pd.factorize(values)
     return codes, [*distinct.array, None]
+
+
+def _object_codes(objects: NDArray) -> tuple[NDArray, list[Any]]:
+    # Readers give equal strings one object, and its address is far quicker to hash than its text.
+    by_address, addresses = pd.factorize(np.frombuffer(objects.tobytes(), np.intp))
+    examples = np.empty(len(addresses), np.intp)
+    examples[by_address] = np.arange(len(objects))
+    # Among nothing but strings, pandas takes those for equal that differ only after a NUL.
+    codes, distinct = pd.factorize(np.concatenate([[None], objects[examples]]))
+    return codes[1:].take(by_address), [*distinct, None]
 
 
 def as_feature(
@@ -132,7 +139,7 @@ def as_feature(
     if kind.startswith("timestamp"):
         return _local_times(values, name, time_zone if kind == "timestamp" else None), None
     plain = pd.Series(values.to_numpy(object, na_value=None))
-    if kind.startswith("array"):
+    if kind.startswith(("array", "vector")):
         plain = plain.map(np.asarray, na_action="ignore")
         plain = plain.map(whole_again, na_action="ignore") if kind.endswith("int>") else plain
     return plain, None
