@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from conformal_spark.outputs.base import Values
 from conformal_spark.outputs.ops import Ops
+from conformal_spark.settings.roles import output_column
 from conformal_spark.settings.spec import Spec
 
 # A status travels as its index here. Among a row's groups, the highest wins.
@@ -28,7 +29,7 @@ class Entry(NamedTuple):
 def output_names(spec: Spec, model_roles: Iterable[str]) -> list[str]:
     """The columns that scoring adds, before `calibration_id`."""
     answers = (name for names in spec.answer_columns for name in names.values())
-    return [*(f"model_{role}" for role in model_roles), *answers]
+    return [*map(output_column, model_roles), *answers]
 
 
 def entry_without_lookup(is_marginal: bool, shared: Mapping[str, float | None]) -> Entry:
@@ -57,7 +58,11 @@ def issue(ops: Ops, spec: Spec, roles: Values, entries: Sequence[Entry]) -> dict
     """The values of `spec.answer_columns`, given one entry for each alpha."""
     output = spec.output_kind
     widest_first = sorted(range(len(entries)), key=spec.alphas.__getitem__)
-    answers = output.answers(ops, roles, [entries[level].thresholds for level in widest_first])
+    answers = output.answers(
+        ops,
+        [spec.at_level(level, roles) for level in widest_first],
+        [entries[level].thresholds for level in widest_first],
+    )
     is_usable, issued = output.is_usable(ops, roles), {}
     for level, (entry, names) in enumerate(zip(entries, spec.answer_columns, strict=True)):
         answer = answers[widest_first.index(level)]

@@ -11,7 +11,7 @@ from conformal_spark.errors import ConformalError, executor_errors
 from conformal_spark.models.loading import load_models
 from conformal_spark.settings.job import output_at
 from conformal_spark.settings.spec import Spec
-from conformal_spark.spark.files import model_reader
+from conformal_spark.spark.model_files import SparkModelFiles
 from conformal_spark.tasks.saving import load_fitted, save_fitted
 from conformal_spark.thresholds.fitted import Fitted
 
@@ -70,7 +70,7 @@ class Calibration:
 
 def calibrate(frame: DataFrame, spec: Spec) -> Calibration:
     """Compute exact thresholds, now, from labelled rows that the model was not fitted on."""
-    models = load_models(model_reader(_on_spark(frame).sparkSession), spec)
+    models = load_models(SparkModelFiles(_on_spark(frame).sparkSession), spec)
     return Calibration(Fitted.fit(frame, spec, models))
 
 

@@ -5,6 +5,7 @@ import importlib
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 # Spark reduces an executor's exception to text, so our messages travel between these marks.
 OPEN, CLOSE = "[[conformal-spark:", ":conformal-spark]]"
@@ -81,10 +82,16 @@ def listed(names: Iterable[str], most: int = 20) -> str:
     return ", ".join(printable(name[:120]) for name in names[:most]) + more
 
 
-def require_extra(extra: str) -> None:
-    """Stop unless this optional dependency is installed."""
+def refuse_above(most: int, size: int, path: str) -> None:
+    """The limit on a file's bytes."""
+    if size > most:
+        raise ConformalError(f"{path} is larger than the limit of {most:,} bytes. Check the path.")
+
+
+def require_extra(extra: str) -> Any:
+    """The module of an optional dependency."""
     try:
-        importlib.import_module(extra)
+        return importlib.import_module(extra)
     except ImportError:
         raise ConformalError(
             f"This needs {extra}. Install conformal-spark with its [{extra}] extra."

@@ -17,9 +17,10 @@ from pyspark.sql import DataFrame
 
 from conformal_spark.calibration import Calibration, calibrate, load
 from conformal_spark.errors import ConformalError
-from conformal_spark.models.loading import load_models
+from conformal_spark.models.loading import Calibrated, load_models
 from conformal_spark.settings.spec import Spec
-from conformal_spark.spark.files import model_reader
+from conformal_spark.spark.model_files import SparkModelFiles
+from conformal_spark.spark.session import ml_handle
 from conformal_spark.store.tables import FORMAT_VERSION, refuse_later_format
 from conformal_spark.thresholds.fitted import Fitted
 
@@ -34,6 +35,7 @@ class ConformalEstimator(Estimator, DefaultParamsReadable, DefaultParamsWritable
 
     def __init__(self, spec: Spec | None = None) -> None:
         super().__init__()
+        self._spec = spec  # which may hold an estimator that JSON cannot
         self._set(settings=spec and spec.model_dump_json())
 
     def _fit(self, dataset: DataFrame) -> "ConformalModel":
@@ -42,7 +44,9 @@ class ConformalEstimator(Estimator, DefaultParamsReadable, DefaultParamsWritable
                 f"{type(learner).__name__} is fitted on the calibration rows, which voids the "
                 "guarantee. Fit it first, on other rows, and put the fitted model in the Pipeline."
             )
-        spec = Spec(**json.loads(self.getOrDefault(self.settings)))
+        settings = self.getOrDefault(self.settings)
+        is_unchanged = self._spec and self._spec.model_dump_json() == settings
+        spec = self._spec if self._spec and is_unchanged else Spec(**json.loads(settings))
         return ConformalModel(calibrate(dataset, spec))
 
 
@@ -86,22 +90,17 @@ class _Writer(DefaultParamsWriter):
     def saveImpl(self, path: str) -> None:
         self.instance.calibration.save(f"{path}/calibration")
         facts = {"format_version": FORMAT_VERSION}
-        self.saveMetadata(self.instance, path, _metadata_handle(self), facts)
+        self.saveMetadata(self.instance, path, ml_handle(self.sparkSession), facts)
 
 
 class _Reader(DefaultParamsReader):
     def load(self, path: str) -> ConformalModel:
-        spark, facts = self.sparkSession, self.loadMetadata(path, _metadata_handle(self))
+        spark, facts = self.sparkSession, self.loadMetadata(path, ml_handle(self.sparkSession))
         refuse_later_format(path, version := facts.get("format_version", 1))
         if version > 1:
             return ConformalModel(load(spark, f"{path}/calibration"))
         # Format 1 kept the record in the metadata.
         spec = Spec(**facts["spec"])
-        models = load_models(model_reader(spark), spec, facts["model_hashes"])
+        models = load_models(SparkModelFiles(spark), spec, Calibrated(facts["model_hashes"]))
         table = spark.read.parquet(f"{path}/thresholds").localCheckpoint()
         return ConformalModel(Calibration(Fitted.restored(spec, facts, table, models)))
-
-
-def _metadata_handle(owner: Any) -> Any:
-    """PySpark 3.5 keeps ML metadata through the context; 4 through the session, as Connect must."""
-    return owner.sc if owner.sparkSession.version < "4" else owner.sparkSession

@@ -13,14 +13,16 @@ from numpy.typing import NDArray
 
 from conformal_spark.answers import STATUSES, highest, issue, output_names
 from conformal_spark.errors import ConformalError, did_you_mean, executor_errors, listed
-from conformal_spark.models.base import Model, predict_all
+from conformal_spark.models.families.mlflow import SCHEMES
+from conformal_spark.models.files import ModelFiles
 from conformal_spark.models.loading import load_models
+from conformal_spark.models.python_model import PythonModel, predict_all
 from conformal_spark.outputs.ops import NUMPY, ONE_ROW
 from conformal_spark.serving.lookup import Lookup
 from conformal_spark.serving.portable import Portable
 from conformal_spark.serving.values import as_feature, as_number, as_numbers
 from conformal_spark.settings.names import distinct_names, folded
-from conformal_spark.settings.roles import ModelRef
+from conformal_spark.settings.roles import STORED, output_column
 
 # The rule's intermediate arrays of so many rows stay in the processor's cache.
 _BLOCK_ROWS = 16_384
@@ -33,7 +35,7 @@ class Predictor:
     Like `Calibration.transform` it has no gate: check the status column.
     """
 
-    def __init__(self, calibration: Portable, models: Mapping[str, Model]) -> None:
+    def __init__(self, calibration: Portable, models: Mapping[str, PythonModel]) -> None:
         self.spec, self.id = calibration.spec, calibration.id
         self._models, self._context = models, calibration.context
         kinds = calibration.context["key_types"]
@@ -59,22 +61,27 @@ class Predictor:
             raise ConformalError(f"{file} does not exist. Write it with `conformal-spark export`.")
         calibration = Portable.from_json(file.read_bytes(), str(file))
         moved = {}
-        for role, source in calibration.spec.roles.items():
-            if isinstance(source, ModelRef):
+        for role, source in calibration.spec.model_roles.items():
+            if source.model != STORED:
                 beside = file.parent / Path(source.model).name
-                place = given.pop(role, beside if beside.is_file() else source.model)
-                moved[role] = source.model_copy(update={"model": os.fspath(place)})
+                is_beside = beside.exists() and not source.model.startswith(SCHEMES)
+                place = given.pop(role, beside if is_beside else source.model)
+                moved[role] = source.but(model=os.fspath(place))
         if given:
-            raise ConformalError(f"No model fills the role {listed(given)}. Leave it out.")
-        spec = calibration.spec.replace(**moved)
-        return cls(calibration, load_models(_read_local, spec, calibration.model_hashes))
+            raise ConformalError(f"No model file fills the role {listed(given)}. Leave it out.")
+        loaded: Any = load_models(
+            ModelFiles(), calibration.spec.with_roles(moved), calibration.models
+        )
+        return cls(calibration, loaded)
 
     @cached_property
     def columns(self) -> list[str]:
-        """The columns that `predict` reads. It does not compute those of `derive`."""
+        """The columns that `predict` reads. It computes bins, but not what `derive` made."""
         spec = self.spec
         return distinct_names(
-            [*spec.group_columns, *self._role_columns.values(), *spec.model_features]
+            spec.inputs_behind(
+                [*spec.group_columns, *spec.role_columns.values(), *spec.model_features]
+            )
         )
 
     def predict(self, frame: Any) -> Any:
@@ -89,7 +96,7 @@ class Predictor:
             given = {name: frame[own] for name, own in self._find(frame.columns).items()}
             added = self._for_columns(given)
             # pd.concat would merge the columns into blocks, which takes longer than scoring them.
-            arrays = [*(values.array.copy() for _, values in frame.items()), *added.values()]
+            arrays = [*(values.copy() for _, values in frame.items()), *added.values()]
             result = pd.DataFrame(dict(enumerate(arrays)), frame.index, copy=False)
             result.columns = pd.Index([*frame.columns, *added])
             return result
@@ -140,11 +147,16 @@ class Predictor:
         roles = {role: as_number(row[name], name) for role, name in self._role_columns.items()}
         features = {name: pd.Series([row[name]]) for name in self.spec.model_features}
         predicted = {role: float(one[0]) for role, one in self._run_models(features).items()}
+        outputs = {output_column(role): value for role, value in predicted.items()}
+        row = {**row, **outputs}
+        for name, bins in self.spec.defining_bins.items():
+            value = as_number(row[self._spelled(bins.of)], bins.of)
+            row[name] = [*bins.labels, None][bins.position(ONE_ROW, value)]
         found = zip(*(lookup.of_row(row) for lookup in self._lookups), strict=True)
         entries = [highest(ONE_ROW, at_level) for at_level in found]
         issued = issue(ONE_ROW, self.spec, roles | predicted, entries)
         return {
-            **{f"model_{role}": value for role, value in predicted.items()},
+            **outputs,
             **issued,
             **{name: STATUSES[issued[name]] for name in self._statuses},
             "calibration_id": self.id,
@@ -155,6 +167,11 @@ class Predictor:
         roles = {role: as_numbers(given[name], name) for role, name in self._role_columns.items()}
         predicted = self._run_models(given) if rows else dict.fromkeys(self._models, np.empty(0))
         roles |= predicted
+        outputs = {output_column(role): values for role, values in predicted.items()}
+        given = {**given, **{name: pd.Series(values) for name, values in outputs.items()}}
+        for name, bins in self.spec.defining_bins.items():
+            positions = bins.position(NUMPY, as_numbers(given[self._spelled(bins.of)], bins.of))
+            given[name] = pd.Series(_labelled(np.broadcast_to(positions, rows), bins.labels))
         places = [lookup.places(given) for lookup in self._lookups]
         issued = {
             name: np.empty(rows, np.int8 if name in self._statuses else np.float64)
@@ -169,11 +186,14 @@ class Predictor:
             for name, values in part.items():
                 issued[name][block] = values
         return {
-            **{f"model_{role}": values for role, values in predicted.items()},
+            **outputs,
             **issued,
             **{name: _labelled(issued[name], STATUSES) for name in self._statuses},
             "calibration_id": _labelled(np.zeros(rows, np.int8), [self.id]),
         }
+
+    def _spelled(self, name: str) -> str:
+        return folded(name) if self.spec.is_predicted(name) else name
 
     def _run_models(self, given: Mapping[str, pd.Series]) -> dict[str, NDArray]:
         if not self._models:
@@ -189,15 +209,18 @@ class Predictor:
                 given[name], name, kinds[name], self._context["time_zone"]
             )
             others |= {} if rest is None else {name: rest}
+        dates = {name for name in features if kinds[name] == "date"}
         with executor_errors():
-            return predict_all(self._models, features, others, probe=True)
+            return predict_all(self._models, features, others, dates, probe=True)
 
 
 def _is_column(value: Any, kind: str) -> bool:
     """One row's value of an array feature is a list too, but not of lists."""
     if not isinstance(value, _COLUMNS):
         return False
-    return not kind.startswith("array") or any(isinstance(v, _COLUMNS) for v in _series(value))
+    return not kind.startswith(("array", "vector")) or any(
+        isinstance(v, _COLUMNS) for v in _series(value)
+    )
 
 
 def _series(values: Any) -> pd.Series:
@@ -211,8 +234,3 @@ def _series(values: Any) -> pd.Series:
 
 def _labelled(codes: NDArray, labels: Iterable[str]) -> pd.Categorical:
     return pd.Categorical.from_codes(codes, list(labels), validate=False)
-
-
-def _read_local(path: str) -> bytes | None:
-    file = Path(path).expanduser()
-    return file.read_bytes() if file.is_file() else None

@@ -13,6 +13,7 @@ from conformal_spark import Predictor, calibrate
 from conformal_spark.export.collecting import portable
 from conformal_spark.export.sql import to_sql
 from conformal_spark.export.sql_values import Dialect
+from conformal_spark.models.loading import Calibrated, stored_payloads
 from tests.support import spec
 
 TEXTS = ["a", "A", "", "null", "it's; -- ${x} \\ %s {0}", "東京", None]
@@ -36,6 +37,9 @@ FIXED = [
     {"method": "normalized", "bounds": [-30, 30], "group_by": "g", "small_groups": "pool"},
     {"tails": "lower", "alpha": [0.5, 0.1], "group_by": "band", "also_protect": ["early", "half"]},
     {"whole_numbers": True, "method": "normalized", "alpha": [0.8, 0.1], "bounds": [None, 30]},
+    {"bins": {"b": {"of": "x", "edges": [-0.7, -0.5, 0]}, "c": {"of": "pred", "count": 3}}}
+    | {"group_by": "b", "also_protect": "c"},
+    {"method": "cqr", "alpha": [0.7, 0.1], "low": ["pred", "lo"], "group_by": "flag"},
     {"method": "cqr", "alpha": 0.001, "bounds": [-30, None]},
 ]
 SETTINGS = st.fixed_dictionaries(
@@ -93,7 +97,9 @@ def calibrated(spark, settings, seed):
 
 
 def exported(calibration):
-    return portable(calibration._fitted, "1", {})
+    models = calibration._fitted.models
+    hashes = {role: model.sha256 for role, model in models.items()}
+    return portable(calibration._fitted, "1", Calibrated(hashes, stored_payloads(models)))
 
 
 def bits(rows):

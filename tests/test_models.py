@@ -21,7 +21,7 @@ from conformal_spark import ConformalError, calibrate
 from conformal_spark.ml import ConformalEstimator
 from conformal_spark.models.base import Batch
 from conformal_spark.models.loading import load_models
-from conformal_spark.spark.files import model_reader
+from conformal_spark.spark.model_files import SparkModelFiles
 from tests.support import exact_threshold, noisy, spec, stored
 from tests.witness import Witness
 
@@ -113,10 +113,12 @@ def test_a_refused_category_does_not_pass_for_a_refused_gap(spark, tmp_path):
     fitted = make_pipeline(encoder, LinearRegression()).fit(ROWS[["g", "x"]], ROWS.y)
     joblib.dump(fitted, tmp_path / "m.joblib")
     [model] = load_models(
-        model_reader(spark), spec(prediction={"model": tmp_path / "m.joblib"})
+        SparkModelFiles(spark), spec(prediction={"model": tmp_path / "m.joblib"})
     ).values()
     with pytest.raises(RuntimeError, match="unknown categories"):
-        model.predict(Batch(pd.DataFrame({"g": ["never seen", "a"], "x": np.nan}), {}))
+        model.predict(
+            Batch(pd.DataFrame({"g": ["never seen", "a"], "x": np.nan}), {}), [None], False
+        )
 
 
 def test_unusable_model_files_are_explained(spark, tmp_path):
@@ -132,17 +134,17 @@ def test_unusable_model_files_are_explained(spark, tmp_path):
     for name, message in causes.items():
         with pytest.raises(ConformalError, match=message):
             load_models(
-                model_reader(spark), spec(prediction={"model": tmp_path / f"{name}.joblib"})
+                SparkModelFiles(spark), spec(prediction={"model": tmp_path / f"{name}.joblib"})
             )
 
 
 def test_skops_files_load_through_spark_uris(spark, tmp_path):
     skops.io.dump(line(), tmp_path / "m.skops")
     [model] = load_models(
-        model_reader(spark), spec(prediction={"model": (tmp_path / "m.skops").as_uri()})
+        SparkModelFiles(spark), spec(prediction={"model": (tmp_path / "m.skops").as_uri()})
     ).values()
     np.testing.assert_array_equal(
-        model.predict(Batch(ROWS[["x"]], {})), line().predict(ROWS[["x"]])
+        model.predict(Batch(ROWS[["x"]], {}), [None], False)[:, 0], line().predict(ROWS[["x"]])
     )
 
 
@@ -159,8 +161,8 @@ def test_mlflow_uris_resolve_to_a_version(spark, tmp_path, mlflow):
         ("models:/eta/latest", "models:/eta/2", 2),
         (run_uri, run_uri, 2),
     ]:
-        [model] = load_models(model_reader(spark), spec(prediction={"model": uri})).values()
-        assert (model.source, model.estimator().coef_) == (resolved, line(seed).coef_)
+        [model] = load_models(SparkModelFiles(spark), spec(prediction={"model": uri})).values()
+        assert (model.reference.model, model.estimator().coef_) == (resolved, line(seed).coef_)
 
 
 def test_train_fits_what_is_missing_and_keeps_what_exists(cli, source, tmp_path):

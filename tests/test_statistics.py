@@ -106,7 +106,7 @@ VALUES = st.floats(-1e150, 1e150).map(np.float64)
 def test_a_label_is_inside_the_interval_of_its_own_score(low, high, label, scale, side):
     output = Interval((side,))
     roles = {"low": low, "high": high} if scale is None else {"prediction": low, "scale": scale}
-    [answer] = output.answers(NUMPY, roles, [{side: output.score(NUMPY, roles, label, side)}])
+    [answer] = output.answers(NUMPY, [roles], [{side: output.score(NUMPY, roles, label, side)}])
     assert answer.parts["lower"] <= label <= answer.parts["upper"]
 
 
@@ -119,7 +119,7 @@ def test_a_label_is_inside_the_interval_of_its_own_score(low, high, label, scale
 def test_levels_are_nested_even_when_a_band_closes(low, high, downs, ups):
     pairs = zip(sorted(downs, reverse=True), sorted(ups, reverse=True), strict=True)
     levels = Interval(("lower", "upper"), (0, None)).answers(
-        NUMPY, {"low": low, "high": high}, [{"lower": d, "upper": u} for d, u in pairs]
+        NUMPY, [{"low": low, "high": high}] * 3, [{"lower": d, "upper": u} for d, u in pairs]
     )
     for wide, narrow in itertools.pairwise(level.parts for level in levels):
         assert 0 <= wide["lower"] <= narrow["lower"] <= narrow["upper"] <= wide["upper"]

@@ -7,7 +7,6 @@ from conformal_spark.audit.coverage import segment_counts
 from conformal_spark.audit.discovery import discover
 from conformal_spark.audit.verdicts import coverage_table
 from conformal_spark.errors import ConformalError, executor_errors
-from conformal_spark.settings.names import distinct_names
 from conformal_spark.spark import columns
 from conformal_spark.thresholds.fitted import Fitted
 from conformal_spark.thresholds.unusable import check_evaluated_rows
@@ -16,10 +15,7 @@ from conformal_spark.thresholds.unusable import check_evaluated_rows
 def issue_for_audit(fitted: Fitted, frame: DataFrame) -> DataFrame:
     """Answers beside only the columns that an audit reads."""
     spec = fitted.spec
-    audited = [*spec.key_columns, *spec.discover]
-    frame = fitted.context.reproduced(frame, spec, audited)
-    names = distinct_names([spec.label, *audited])
-    return fitted.issue(frame, [columns.column(frame, name) for name in names])
+    return fitted.issue(frame, [spec.label, *spec.key_columns, *spec.discover], columns.column)
 
 
 def coverage_of(fitted: Fitted, issued: DataFrame, tolerance: float | None) -> DataFrame:

@@ -6,11 +6,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from conformal_spark.answers import output_names
-from conformal_spark.settings.names import distinct_names
+from conformal_spark.settings.names import distinct_names, folded
 from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
 from conformal_spark.spark.derive import with_derived
 from conformal_spark.spark.frames import fail
+from conformal_spark.spark.predictions import with_bins
 
 
 def with_labels(issued: DataFrame, labels: DataFrame, key: Sequence[str], spec: Spec) -> DataFrame:
@@ -21,7 +22,10 @@ def with_labels(issued: DataFrame, labels: DataFrame, key: Sequence[str], spec: 
     missing = {
         name: sql for name, sql in spec.derive.items() if not columns.has_column(issued, name)
     }
-    issued = with_derived(issued, spec.replace(derive=missing), audited)
+    unbinned = {name: one for name, one in spec.bins.items() if name not in issued.columns}
+    unbinned = {name: one for name, one in unbinned.items() if folded(name) in map(folded, audited)}
+    issued = with_derived(issued, spec.replace(derive=missing, bins=unbinned), audited)
+    issued = with_bins(issued, unbinned)
     carried = distinct_names([*audited, *output_names(spec, ())])
     plain = [f"__key{index}" for index in range(len(key))]
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from conformal_spark.answers import STATUSES, Entry
 from conformal_spark.errors import ConformalError
+from conformal_spark.models.loading import Calibrated
 from conformal_spark.serving.portable import MAX_THRESHOLDS, GroupTable, Portable
 from conformal_spark.settings.names import Grouping, grouping_name
 from conformal_spark.spark.expressions import analyse
@@ -23,7 +24,7 @@ _PARSERS: dict[str, Callable[[str], Any]] = {
 }
 
 
-def portable(fitted: Fitted, run_id: str, model_hashes: Mapping[str, str]) -> Portable:
+def portable(fitted: Fitted, run_id: str, models: Calibrated) -> Portable:
     """Refuses a calibration that is too large for one machine's file."""
     if (rows := fitted.stored.rows) > MAX_THRESHOLDS:
         raise ConformalError(
@@ -32,7 +33,7 @@ def portable(fitted: Fitted, run_id: str, model_hashes: Mapping[str, str]) -> Po
         )
     tables = [_table(fitted, grouping) for grouping in fitted.spec.protected]
     context = asdict(fitted.context) | {"derive_types": _derive_types(fitted)}
-    return Portable(fitted.id, run_id, fitted.spec, context, model_hashes, tables)
+    return Portable(fitted.id, run_id, fitted.spec, context, models, tables)
 
 
 def _derive_types(fitted: Fitted) -> dict[str, str]:

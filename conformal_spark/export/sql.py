@@ -59,6 +59,10 @@ def _columns(calibration: Portable, dialect: Dialect) -> Callable[[str], Sql]:
 
     for name, sql in calibration.spec.defining_derive.items():
         derived[folded(name)] = translated(name, sql, column, calibration.context, dialect)
+    for name, bins in calibration.spec.defining_bins.items():
+        position = bins.position(dialect.ops, dialect.cast(column(bins.of), "double"))
+        cases = (f"WHEN {at} THEN {dialect.spell(text)}" for at, text in enumerate(bins.labels))
+        derived[folded(name)] = Sql(dialect, f"CASE {position.text} {' '.join(cases)} END")
     return column
 
 

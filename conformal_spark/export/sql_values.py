@@ -109,5 +109,14 @@ class Sql:
     def __gt__(self, other: Any) -> "Sql":
         return self.dialect.sql("({} > {})", self, other)
 
+    def __le__(self, other: Any) -> "Sql":
+        return self.dialect.sql("({} <= {})", self, other)
+
+    def __ge__(self, other: Any) -> "Sql":
+        return self.dialect.sql("({} >= {})", self, other)
+
+    def __or__(self, other: Any) -> "Sql":
+        return self.dialect.sql("({} OR {})", self, other)
+
     def __and__(self, other: Any) -> "Sql":
         return self.dialect.sql("({} AND {})", self, other)

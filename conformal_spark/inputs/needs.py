@@ -26,8 +26,9 @@ class Needs:
 
 
 def underived(spec: Spec, names: Iterable[str]) -> list[str]:
-    derived = set(map(folded, spec.derive))
-    return [name for name in names if folded(name) not in derived]
+    """Those of the columns that the input itself must have."""
+    made = set(map(folded, [*spec.derive, *spec.bins]))
+    return [name for name in names if folded(name) not in made and not spec.is_predicted(name)]
 
 
 def needs_of(
@@ -35,6 +36,7 @@ def needs_of(
 ) -> Needs:
     """`spec` lists each model's features."""
     numbers = [source for source in spec.roles.values() if isinstance(source, str)]
+    numbers += [bins.of for bins in spec.bins.values()]
     calibrated = [context.column_types, context.derive_types, context.key_types] if context else []
     return Needs(
         numbers=underived(spec, [spec.label] * labelled + numbers),

@@ -1,14 +1,14 @@
 """What every family of models provides."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-# Gives a file's bytes, or None if it does not exist.
-Reader = Callable[[str], bytes | None]
+from conformal_spark.settings.roles import ModelRef
 
 
 class Batch(NamedTuple):
@@ -19,44 +19,21 @@ class Batch(NamedTuple):
 
     features: pd.DataFrame
     others: Mapping[str, NDArray]
+    dates: Collection[str] = ()  # the features of that type, which a batch of nulls cannot show
 
     def take(self, rows: NDArray) -> "Batch":
         others = {name: values[rows] for name, values in self.others.items()}
-        return Batch(self.features.iloc[rows], others)
+        return Batch(self.features.iloc[rows], others, self.dates)
 
 
-class Model(Protocol):
-    """A fitted model. It is pickled on its way to the workers."""
+@dataclass(frozen=True)
+class Model:
+    """A loaded model in one role. `PythonModel` runs on batches, `SparkModel` on DataFrames."""
 
-    @property
-    def source(self) -> str:
-        """Its path, or its resolved URI."""
-
-    @property
-    def sha256(self) -> str:
-        """Another digest is another model."""
-
-    @property
-    def features(self) -> tuple[str, ...]:
-        """In the order that it reads them."""
-
-    @property
-    def by_name(self) -> bool:
-        """Whether the model itself records that order."""
-
-    @property
-    def trusted(self) -> tuple[str, ...]:
-        """The types that loading it may build."""
-
-    @property
-    def trained_on(self) -> str | None:
-        """The record of its rows, if `train` fitted it."""
-
-    def predict(self, batch: Batch, probe: bool = False) -> NDArray[np.float64]:
-        """One value per row; NaN where the model refuses a row's missing features.
-
-        `probe` checks that the model treats each row on its own.
-        """
+    reference: ModelRef  # with its exact version, and its features in the order that it reads them
+    sha256: str  # another digest is another model
+    by_name: bool  # whether the model itself records that order
+    trained_on: str | None = field(repr=False)  # the record of its rows, if `train` fitted it
 
 
 def training_records(models: Mapping[str, Model]) -> list[str]:
@@ -64,19 +41,8 @@ def training_records(models: Mapping[str, Model]) -> list[str]:
     return sorted({model.trained_on for model in models.values() if model.trained_on})
 
 
-def predict_all(
-    models: Mapping[str, Model],
-    features: Mapping[str, pd.Series],
-    others: Mapping[str, NDArray],
-    probe: bool,
-) -> dict[str, NDArray]:
-    """Each role's values. `features` and `others` are as in `Batch`, for all of the models."""
-    outputs = {}
-    for role, model in models.items():
-        own = pd.DataFrame({name: with_nan_gaps(features[name]) for name in model.features})
-        own_others = {name: others[name] for name in model.features if name in others}
-        outputs[role] = model.predict(Batch(own, own_others), probe)
-    return outputs
+class Unsuitable(Exception):
+    """The model cannot serve as it is configured. The text follows its name, and has no values."""
 
 
 def with_nan_gaps(values: pd.Series) -> pd.Series:

@@ -36,8 +36,10 @@ class Output(Protocol):
     def score(self, ops: Ops, roles: Values, label: Any, slot: str) -> Any:
         """The smallest threshold of this slot whose answer holds the label."""
 
-    def answers(self, ops: Ops, roles: Values, thresholds: Sequence[Values]) -> list[Answer]:
-        """One for each {slot: threshold}, which are given widest first."""
+    def answers(
+        self, ops: Ops, roles: Sequence[Values], thresholds: Sequence[Values]
+    ) -> list[Answer]:
+        """One for each level's roles and {slot: threshold}, which are given widest first."""
 
     def misses(self, parts: Values, label: Any) -> dict[str, Any]:
         """Whether the answer misses the label, in each way that it can. No two hold at once."""

@@ -27,6 +27,7 @@ class Interval:
     slots: tuple[str, ...]
     bounds: tuple[float | None, float | None] = (None, None)
     whole_numbers: bool = False
+    has_band_per_level: bool = False
     name = "interval"
     parts = ("lower", "upper")
 
@@ -49,12 +50,18 @@ class Interval:
         # An overflow to -inf could not be inverted.
         return ops.maximum(distance / roles["scale"], -sys.float_info.max)
 
-    def answers(self, ops: Ops, roles: Values, thresholds: Sequence[Values]) -> list[Answer]:
-        levels = [self._ends(ops, roles, by_slot) for by_slot in thresholds]
+    def answers(
+        self, ops: Ops, roles: Sequence[Values], thresholds: Sequence[Values]
+    ) -> list[Answer]:
+        levels = [self._ends(ops, *level) for level in zip(roles, thresholds, strict=True)]
+        # Bands of their own need not nest. Widening one to hold the next only adds coverage.
+        for at in reversed(range(len(levels) - 1)) if self.has_band_per_level else ():
+            (lower, upper), inner = levels[at : at + 2]
+            levels[at] = ops.minimum(lower, inner[0]), ops.maximum(upper, inner[1])
         # Absolute residuals are never negative, so nothing else can close their band.
-        if "prediction" in roles and self.slots == ("both",) and not self.whole_numbers:
+        if "prediction" in roles[0] and self.slots == ("both",) and not self.whole_numbers:
             return [self._answer(ops, ends, is_empty=False) for ends in levels]
-        low, high = _band(roles)
+        low, high = _band(roles[0])
         middle = low * 0.5 + high * 0.5
         middle = ops.floor(middle) if self.whole_numbers else middle
         found = []
@@ -62,7 +69,7 @@ class Interval:
             is_empty = lower > upper
             ends = [ops.where(is_empty, middle, end) for end in (lower, upper)]
             found.append(self._answer(ops, ends, is_empty))
-            if len(self.slots) == 2 or self.whole_numbers:
+            if len(self.slots) == 2 or self.whole_numbers or self.has_band_per_level:
                 # These can leave the middle outside, and a narrower level must stay inside.
                 middle = ops.maximum(middle, ops.where(is_empty, -math.inf, lower))
                 middle = ops.minimum(middle, ops.where(is_empty, math.inf, upper))

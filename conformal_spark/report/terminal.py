@@ -31,7 +31,7 @@ from conformal_spark.thresholds.fitted import Fitted
 from conformal_spark.thresholds.fitting import row_counts
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table_of(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """A heading that starts with > is right-aligned."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in headings:
@@ -54,6 +54,11 @@ def calibration_summary(calibration: Fitted, thresholds: DataFrame, run_id: str)
         f"threshold(s) from {usable:,} rows; {excluded:,} unusable rows left out.",
         promise(spec),
     ]
+    if calibration.rows_set_aside:
+        lines.append(
+            f"{calibration.rows_set_aside:,} more rows were set aside to learn from, and play no "
+            "part in the thresholds."
+        )
     scale, protection = calibration.widths
     if scale is not None:
         lines.append(
@@ -93,7 +98,7 @@ def _weak_group_lines(weak: WeakGroups) -> list[str]:
         for row, needed in weak.examples
     ]
     headings = ("group", ">rows", "true coverage, 5% to 95%", ">rows needed")
-    return lines + ([_table(headings, rows)] if rows else [])
+    return lines + ([table_of(headings, rows)] if rows else [])
 
 
 def scoring_summary(
@@ -132,7 +137,7 @@ def kept_audit_summary(run_id: str, before: Row, was: str, outcome: Outcome) -> 
     return "\n".join(lines)
 
 
-def _worst(highlights: Highlights, alpha: float) -> str:
+def worst_segment(highlights: Highlights, alpha: float) -> str:
     if (row := highlights.worst(alpha)) is None:
         return "none declared (list some under `segments`)"
     return f"{segment_name(row)} at {percent(row.coverage)} ({row.verdict})"
@@ -152,7 +157,7 @@ def coverage_summary(
     ]
     lines += [
         f"Coverage {percent(row.coverage)} (target {target(row.alpha)}) | worst segment: "
-        f"{_worst(highlights, row.alpha)} | {row.n_unbounded:,} rows unbounded"
+        f"{worst_segment(highlights, row.alpha)} | {row.n_unbounded:,} rows unbounded"
         + ", and not counted"
         * bool(row.n_unbounded)
         for row in highlights.overall
@@ -168,7 +173,7 @@ def coverage_summary(
         "promised",
         "verdict",
     )
-    lines.append(_table(headings, map(_coverage_row, shown)))
+    lines.append(table_of(headings, map(_coverage_row, shown)))
     if hidden := highlights.rows - len(shown):
         lines.append(f"{hidden:,} less suspect segments are in the coverage table.")
     if discoveries:
@@ -182,7 +187,7 @@ def coverage_summary(
             )
             for d in discoveries
         )
-        table = _table(("discovered slice", ">target", ">rows", ">coverage", ">p"), found)
+        table = table_of(("discovered slice", ">target", ">rows", ">coverage", ">p"), found)
         lines += [table, DISCOVERY_ADVICE]
     elif discoveries is not None:
         lines.append("Discovery confirmed no under-covered slice.")
@@ -207,33 +212,6 @@ def _coverage_row(row: Row) -> Sequence[str]:
     )
 
 
-def comparison_summary(variants: Sequence[tuple[str, str, Highlights]]) -> str:
-    first = variants[0][2].overall[0]
-    rows = []
-    for method, thresholds, highlights in variants:
-        row = highlights.overall[0]
-        comparable = row.mean_width and first.mean_width
-        change = f"{row.mean_width / first.mean_width - 1:+.0%}" if comparable else "-"
-        rows.append(
-            (
-                method,
-                printable(thresholds),
-                percent(row.coverage),
-                _worst(highlights, row.alpha),
-                amount(row.mean_width),
-                change,
-                amount(row.interval_score),
-                f"{row.n_unbounded:,}",
-            )
-        )
-    headings = ("method", "thresholds", ">coverage", "worst segment", ">width", ">vs first")
-    return (
-        f"Target {target(first.alpha)}, on {first.n:,} evaluation rows:\n"
-        f"{_table((*headings, '>interval score', '>unbounded'), rows)}\n"
-        "A lower interval score is better. Once you choose by these rows, audit on fresh ones."
-    )
-
-
 def demo_summary(runs: Sequence[tuple[str, Row, Row]], cohort: str) -> str:
     rows = (
         (
@@ -246,4 +224,4 @@ def demo_summary(runs: Sequence[tuple[str, Row, Row]], cohort: str) -> str:
         for name, all_, old in runs
     )
     headings = ("run", ">coverage", f">age {cohort}", ">width", f">width at {cohort}")
-    return f"Then one threshold per age band, with each method:\n{_table(headings, rows)}"
+    return f"Then one threshold per age band, with each method:\n{table_of(headings, rows)}"

@@ -2,6 +2,7 @@
 
 import json
 import math
+from base64 import b64decode, b64encode
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import date
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, Self
 
 from conformal_spark.answers import STATUSES, Entry
 from conformal_spark.errors import ConformalError, first_line
+from conformal_spark.models.loading import Calibrated
 from conformal_spark.settings.names import Grouping
 from conformal_spark.settings.spec import Spec
 
@@ -34,7 +36,7 @@ class Portable:
     run_id: str
     spec: Spec
     context: Mapping[str, Any]
-    model_hashes: Mapping[str, str]
+    models: Calibrated
     tables: list[GroupTable]
 
     def to_json(self) -> str:
@@ -46,7 +48,10 @@ class Portable:
             "run_id": self.run_id,
             "spec": self.spec.model_dump(mode="json"),
             "context": self.context,
-            "model_hashes": self.model_hashes,
+            "model_hashes": self.models.hashes,
+            "stored_models": {
+                key: b64encode(one).decode() for key, one in self.models.payloads.items()
+            },
         }
         lines = [f"  {_dumped(name)}: {_dumped(value)}," for name, value in head.items()]
         groupings = ",\n".join(map(self._grouping_json, self.tables))
@@ -81,7 +86,8 @@ class Portable:
             if tuple(table.columns for table in tables) != spec.protected:
                 raise ValueError("its groupings are not those of its spec")
             names = stored["calibration_id"], stored["run_id"]
-            return cls(*names, spec, context, stored["model_hashes"], tables)
+            payloads = {key: b64decode(text) for key, text in stored["stored_models"].items()}
+            return cls(*names, spec, context, Calibrated(stored["model_hashes"], payloads), tables)
         except (ValueError, KeyError, TypeError) as error:
             raise ConformalError(
                 f"{origin} is not a calibration that this release exports ({first_line(error)}). "

@@ -43,3 +43,11 @@ def _alphas(value: Any) -> float | tuple[float, ...]:
 
 
 Alphas = Annotated[float | tuple[float, ...], BeforeValidator(_alphas)]
+
+
+def suffixes(alpha: float | tuple[float, ...]) -> list[str]:
+    """What ends the column names of each level. A single alpha needs none."""
+    if not isinstance(alpha, tuple):
+        return [""]
+    levels = ((100 - 100 * Decimal(repr(one))).normalize() for one in alpha)
+    return [f"_{level:f}".replace(".", "_") for level in levels]

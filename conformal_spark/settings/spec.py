@@ -1,6 +1,6 @@
 """What to calibrate and what to promise."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
 from functools import cached_property
 from typing import Annotated, Any, Literal
@@ -9,6 +9,7 @@ from pydantic import (
     Field,
     FiniteFloat,
     ValidationError,
+    model_validator,
 )
 
 from conformal_spark.outputs.base import Output
@@ -16,16 +17,24 @@ from conformal_spark.outputs.interval import Interval
 from conformal_spark.rules.base import Rule
 from conformal_spark.rules.pac import PacRule
 from conformal_spark.rules.rank import RankRule
-from conformal_spark.settings.alphas import Alphas
+from conformal_spark.settings.alphas import Alphas, suffixes
+from conformal_spark.settings.bins import Bins
+from conformal_spark.settings.conflicts import conflicts
 from conformal_spark.settings.names import (
-    OVERALL,
     Grouping,
     columns_of,
     folded,
-    grouping_name,
     mentions,
 )
-from conformal_spark.settings.roles import METHOD_ROLES, ROLES, ModelRef, Role
+from conformal_spark.settings.roles import (
+    METHOD_ROLES,
+    ROLES,
+    Filler,
+    ModelRef,
+    Role,
+    RolePerAlpha,
+    output_column,
+)
 from conformal_spark.settings.validation import AnyCase, Name, Names, OneOrMany, Section, explain
 
 _SIDES = {"symmetric": ("both",), "equal": ("lower", "upper")}
@@ -49,8 +58,8 @@ class Spec(Section):
     method: Annotated[Literal["absolute", "normalized", "cqr"], AnyCase] = "absolute"
     prediction: Role | None = None
     scale: Role | None = None
-    low: Role | None = None
-    high: Role | None = None
+    low: RolePerAlpha | None = None
+    high: RolePerAlpha | None = None
     features: Names = ()
     alpha: Alphas = 0.1
     group_by: Columns = ()
@@ -58,6 +67,7 @@ class Spec(Section):
     segments: Annotated[tuple[SomeColumns, ...], Field(max_length=64), OneOrMany] = ()
     discover: Columns = ()
     derive: dict[Name, Name] = Field(default_factory=dict, max_length=200)
+    bins: dict[Name, Bins] = Field(default_factory=dict, max_length=64)
     tails: Annotated[Literal["symmetric", "equal", "upper", "lower"], AnyCase] = "symmetric"
     delta: Annotated[float, Field(gt=0, le=0.5)] | None = None
     bounds: tuple[FiniteFloat | None, FiniteFloat | None] = (None, None)
@@ -74,44 +84,67 @@ class Spec(Section):
         except ValidationError as error:
             raise explain(error, type(self)) from None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _learned_scale_is_used(cls, keys: dict[str, Any]) -> dict[str, Any]:
+        is_learned = isinstance(keys.get("scale"), dict) and keys["scale"].get("learn_from")
+        return {"method": "normalized", **keys} if is_learned else keys
+
     def replace(self, **changes: Any) -> "Spec":
         return Spec(**{name: getattr(self, name) for name in Spec.model_fields} | changes)
 
     def _problems(self) -> Iterator[str]:
-        for role in METHOD_ROLES[self.method]:
-            if getattr(self, role) is None:
-                yield f"method {self.method} needs `{role}`. Set it to a column or a model."
-        known_in_advance = [*self.key_columns, *self.discover, *self.features, *self.derive]
-        for source in filter(None, (getattr(self, role) for role in ROLES)):
-            known_in_advance += [source] if isinstance(source, str) else source.features
-        if folded(self.label) in map(folded, known_in_advance):
-            yield (
-                f"the label '{self.label}' is also used as a group, segment, feature, derived "
-                "column or prediction. Those must be known at prediction time: remove it there."
-            )
-        for grouping in (self.group_by, *self.also_protect, *self.segments):
-            if len(set(map(folded, grouping))) < len(grouping):
-                yield f"[{', '.join(grouping)}] repeats a column. List each once."
-            if grouping == (OVERALL,) or any("," in name for name in grouping):
-                yield (
-                    f"'{grouping_name(grouping)}' cannot name a group column. Write several "
-                    "columns as a list, [a, b], or give the column another name under `derive`."
-                )
-        floor, ceiling = self.bounds
-        if floor is not None and ceiling is not None and floor >= ceiling:
-            yield "bounds must be [lowest, highest]. Put the smaller number first."
-        if self.whole_numbers and any(end and end % 1 for end in self.bounds):
-            yield "with `whole_numbers`, bounds must be whole too. Round them inward."
-        if self.small_groups == "pool" and self.delta is not None:
-            yield (
-                "`small_groups: pool` with `delta` has no guarantee: the pool is not an "
-                "independent sample of the rows that it serves. Remove one of the two."
-            )
+        return conflicts(self)
+
+    @cached_property
+    def level_roles(self) -> tuple[dict[str, str], ...]:
+        """For each alpha, the role behind each setting: `low` is `low_90` if it is a list."""
+        return tuple(
+            {
+                name: name + suffix if isinstance(getattr(self, name), tuple) else name
+                for name in METHOD_ROLES[self.method]
+            }
+            for suffix in suffixes(self.alpha)
+        )
+
+    @cached_property
+    def roles(self) -> dict[str, Filler]:
+        """The columns or models that the method reads."""
+        return {
+            role: setting[level] if isinstance(setting := getattr(self, name), tuple) else setting
+            for level, roles in enumerate(self.level_roles)
+            for name, role in roles.items()
+        }
+
+    def with_roles(self, changed: Mapping[str, Filler]) -> "Spec":
+        """A copy in which some of `roles` have another column or model."""
+        roles, settings = {**self.roles, **changed}, {}
+        for name in METHOD_ROLES[self.method]:
+            each = tuple(roles[at_level[name]] for at_level in self.level_roles)
+            settings[name] = each if isinstance(getattr(self, name), tuple) else each[0]
+        return self.replace(**settings)
+
+    def at_level(self, level: int, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Of the values of all roles, those of one alpha, by setting."""
+        return {name: values[role] for name, role in self.level_roles[level].items()}
 
     @property
-    def roles(self) -> dict[str, str | ModelRef]:
-        """The columns or models that the method reads."""
-        return {role: getattr(self, role) for role in METHOD_ROLES[self.method]}
+    def has_band_per_alpha(self) -> bool:
+        return self.level_roles[0] != self.level_roles[-1]
+
+    def only(self, level: int) -> "Spec":
+        """For one of the alphas alone."""
+        lists = {n: s[level] for n in ROLES if isinstance(s := getattr(self, n), tuple)}
+        return self.replace(alpha=self.alphas[level], **lists)
+
+    @cached_property
+    def model_roles(self) -> dict[str, ModelRef]:
+        return {role: one for role, one in self.roles.items() if isinstance(one, ModelRef)}
+
+    @cached_property
+    def role_columns(self) -> dict[str, str]:
+        """The column of each role, once the models have run."""
+        return {r: s if isinstance(s, str) else output_column(r) for r, s in self.roles.items()}
 
     @property
     def alphas(self) -> tuple[float, ...]:
@@ -120,17 +153,15 @@ class Spec(Section):
     @cached_property
     def output_kind(self) -> Output:
         """What the method issues."""
-        return Interval(self.sides, self.bounds, self.whole_numbers)
+        return Interval(self.sides, self.bounds, self.whole_numbers, self.has_band_per_alpha)
 
     @cached_property
     def answer_columns(self) -> tuple[dict[str, str], ...]:
         """For each alpha, the column of each part of its answer, and of its `status`."""
-        levels = ((100 - 100 * Decimal(repr(alpha))).normalize() for alpha in self.alphas)
-        suffixes = [f"_{level:f}".replace(".", "_") for level in levels]
         output = self.output_kind
         return tuple(
             {part: f"{output.name}_{part}{suffix}" for part in (*output.parts, "status")}
-            for suffix in (suffixes if isinstance(self.alpha, tuple) else [""])
+            for suffix in suffixes(self.alpha)
         )
 
     @property
@@ -180,16 +211,32 @@ class Spec(Section):
     def key_columns(self) -> Grouping:
         return columns_of(self.reported)
 
+    def is_predicted(self, name: str) -> bool:
+        """Whether the column is a model's output."""
+        return folded(name) in map(output_column, self.model_roles)
+
+    def inputs_behind(self, names: Iterable[str]) -> Grouping:
+        """With bins replaced by what they cut, and without the models' outputs."""
+        binned = {folded(name): bins.of for name, bins in self.bins.items()}
+        found = (binned.get(folded(name), name) for name in names)
+        return columns_of([tuple(name for name in found if not self.is_predicted(name))])
+
     @cached_property
     def model_features(self) -> Grouping:
-        """The features that the roles' models list."""
-        return columns_of(s.features for s in self.roles.values() if isinstance(s, ModelRef))
+        """The input columns that the roles' models list."""
+        return self.inputs_behind(n for one in self.model_roles.values() for n in one.features)
 
     @cached_property
     def interval_inputs(self) -> Grouping:
-        """The columns that a row's interval is computed from."""
+        """The input or derived columns that a row's interval is computed from."""
         read = ((s,) if isinstance(s, str) else s.features for s in self.roles.values())
-        return columns_of([self.group_columns, *read, self.features])
+        return self.inputs_behind(columns_of([self.group_columns, *read, self.features]))
+
+    @cached_property
+    def defining_bins(self) -> dict[str, Bins]:
+        """Those that are groups, under the name that the grouping spells."""
+        bins = {folded(name): one for name, one in self.bins.items()}
+        return {name: bins[folded(name)] for name in self.group_columns if folded(name) in bins}
 
     @property
     def defining_derive(self) -> dict[str, str]:

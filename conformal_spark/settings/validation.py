@@ -66,8 +66,17 @@ def explain(error: ValidationError, root: type[BaseModel]) -> ConformalError:
 
 
 def _section_at(section: type[BaseModel], path: list[str]) -> type[BaseModel]:
+    is_entry = False
     for key in path:
-        section = next(_sections_in(section.model_fields[key].annotation))
+        # What follows a list or a mapping is a position or the user's own name.
+        if not is_entry and key in section.model_fields:
+            annotation = section.model_fields[key].annotation
+            section, is_entry = (
+                next(_sections_in(annotation)),
+                typing.get_origin(annotation) is dict,
+            )
+        else:
+            is_entry = False
     return section
 
 

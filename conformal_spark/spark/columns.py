@@ -1,6 +1,6 @@
 """Find the user's columns, and check their types."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -13,6 +13,7 @@ from conformal_spark.spark.frames import fail, sql_name
 
 # Starts the name of a hidden twin, which holds a retyped column's values for the output.
 AS_WRITTEN = "__as_written_"
+LEARNABLE = ("string", "bigint", "double", "boolean")
 
 
 def types_of(frame: DataFrame) -> dict[str, T.DataType]:
@@ -50,9 +51,11 @@ def number(frame: DataFrame, name: str) -> Column:
     return column(frame, name).cast("double")
 
 
-def roles(frame: DataFrame, spec: Spec) -> dict[str, Column]:
-    """The roles that columns fill, as opposed to models."""
-    return {role: number(frame, name) for role, name in spec.roles.items() if isinstance(name, str)}
+def roles(frame: DataFrame, spec: Spec, besides: Container[str] = ()) -> dict[str, Column]:
+    """The roles' values, besides those whose models have yet to run."""
+    return {
+        role: number(frame, name) for role, name in spec.role_columns.items() if role not in besides
+    }
 
 
 def key_kind(frame: DataFrame, name: str) -> str:
@@ -93,6 +96,16 @@ def value_kind(frame: DataFrame, name: str) -> str:
     return kind_of(field(frame, name).dataType.simpleString())
 
 
+def is_category(frame: DataFrame, name: str) -> bool:
+    """Of a feature to fit a model on. The other types that are allowed count as numbers."""
+    if (kind := value_kind(frame, name)) not in LEARNABLE:
+        raise ConformalError(
+            f"The feature '{name}' is {kind}. Use numbers, strings or booleans; "
+            f"`derive` can convert it, for example with month({name})."
+        )
+    return kind == "string"
+
+
 def key(frame: DataFrame, name: str) -> Column:
     """A group column. The cast drops a string's collation, so that keys compare exactly."""
     found = column(frame, name)
@@ -109,8 +122,8 @@ def check_key_kinds(frame: DataFrame, expected: Mapping[str, str], origin: str) 
             )
 
 
-def refuse_existing(frame: DataFrame, names: Iterable[str]) -> None:
-    if taken := [name for name in names if has_column(frame, name)]:
+def refuse_existing(existing: Sequence[str], added: Iterable[str]) -> None:
+    if taken := [name for name in added if folded(name) in map(folded, existing)]:
         raise ConformalError(
             f"The input already has the output column {listed(taken)}. "
             "Rename or drop it, or leave it out of `keep`."

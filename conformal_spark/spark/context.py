@@ -42,7 +42,10 @@ class Context:
         analysis = expressions.analyse(spark, types, defining)
         described = [*read.values(), *features.values(), analysis.plan if analysis else ""]
         zone = spark.conf.get(_ZONE) if _USES_ZONE.search(" ".join(described)) else None
-        keys = {name: columns.key_kind(frame, name) for name in spec.group_columns}
+        keys = {
+            name: "string" if name in spec.defining_bins else columns.key_kind(frame, name)
+            for name in spec.group_columns
+        }
         return cls(keys, features, read, zone)
 
     @classmethod
@@ -64,7 +67,8 @@ class Context:
         # Format 1 stored no such types, and derived its groups from NaN as from a number.
         keeps_nan = bool(spec.defining_derive) and not self.derive_types
         frame = with_derived(frame, spec, [*spec.interval_inputs, *needed], keeps_nan)
-        columns.check_key_kinds(frame, self.key_types, "the calibration")
+        keys = {n: kind for n, kind in self.key_types.items() if n not in spec.defining_bins}
+        columns.check_key_kinds(frame, keys, "the calibration")
         for name, kind in self.column_types.items():
             _check_type(frame, name, kind)
         return frame

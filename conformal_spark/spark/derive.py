@@ -18,7 +18,7 @@ def with_derived(
     frame: DataFrame, spec: Spec, needed: Iterable[str], keeps_nan: bool = False
 ) -> DataFrame:
     """Add each derived column that this input allows. Those in `needed` must succeed."""
-    needed = set(map(folded, needed))
+    needed = set(map(folded, spec.inputs_behind([*needed, *spec.bins])))
     failures: list[str] = []
     for name, expression in spec.derive.items():
         if columns.has_column(frame, name):

@@ -20,6 +20,12 @@ _KNOWN = (
         "{0} has another header. Give all files the same header, on their first line, without "
         "repeated names.",
     ),
+    (
+        r"(?s)FAILED_EXECUTE_UDF.*?(Encountered null while assembling|Encountered NaN while"
+        r" assembling|Unseen label|Unseen value|StringIndexer encountered NULL value)",
+        "a stage of the Spark ML model refuses a row ({0}). Fit it with `handleInvalid` set to "
+        "keep, or filter those rows with `where`.",
+    ),
     (r"Malformed records are detected", "a line is malformed. Each must be one whole record."),
     (
         r"INCONSISTENT_BEHAVIOR_CROSS_VERSION|INVALID_DATETIME_PATTERN",

@@ -2,60 +2,63 @@
 
 import os
 import re
+import tempfile
 import uuid
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
-from conformal_spark.errors import ConformalError
-from conformal_spark.models.base import Reader
-from conformal_spark.models.loading import MAX_MODEL_BYTES
+from conformal_spark.errors import ConformalError, refuse_above
 from conformal_spark.settings.yaml_file import MAX_CONFIG_BYTES
+from conformal_spark.spark.frames import one_row
 from conformal_spark.spark.hadoop import HadoopPath
-from conformal_spark.spark.session import is_submitted, start_java
+from conformal_spark.spark.session import has_jvm, is_submitted, start_java
 
 _SCHEME = re.compile(r"[A-Za-z][\w+.-]+:/")
 
 
-def read_file(path: str, most: int, spark: SparkSession | None = None) -> bytes | None:
-    """Look in the working folder, then in --files, then on Spark's file system. None if absent.
+@contextmanager
+def local_copy(path: str, most: int, spark: SparkSession | None = None) -> Iterator[Path | None]:
+    """A file or folder from the working folder, --files or Spark's file system. None if absent.
 
     A config is read without `spark`, since its settings must be known before a session starts.
     """
+    if (local := local_path(path)) or not (is_submitted() or _SCHEME.match(path)):
+        yield local
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder) / "copy"
+        if spark is not None and not has_jvm(spark):
+            _copy_through_sql(spark, path, most, copy)
+        else:
+            shipped = _shipped() if spark is None or is_submitted() else {}
+            remote = HadoopPath.of(spark, shipped.get(path, path))
+            if remote.exists():
+                refuse_above(most, remote.size(), path)
+                remote.copy_to(copy)
+        yield copy if copy.exists() else None
+
+
+def local_path(path: str) -> Path | None:
+    """If the path is on this machine, and exists."""
     local = Path(path).expanduser()
-    if not _SCHEME.match(path) and local.is_file():
-        with local.open("rb") as file:
-            content: bytes | None = file.read(min(local.stat().st_size, most + 1))
-    elif is_submitted():
-        content = HadoopPath.of(spark, _shipped().get(path, path)).read(most + 1)
-    elif not _SCHEME.match(path):
-        content = None
-    elif spark is None:
-        start_java()
-        content = HadoopPath.of(None, path).read(most + 1)
-    else:
-        content = _read_through_sql(spark, path, most + 1)
-    if content and len(content) > most:
-        raise ConformalError(f"{path} is larger than the limit of {most:,} bytes. Check the path.")
-    return content
+    return local if not _SCHEME.match(path) and local.exists() else None
 
 
 def read_config(path: str, spark: SparkSession | None = None) -> bytes:
-    """A config's content, from wherever `read_file` looks."""
-    if (content := read_file(path, MAX_CONFIG_BYTES, spark)) is None:
-        raise ConformalError(
-            f"The config {path} does not exist. Correct the path; "
-            "with spark-submit, ship the file with --files."
-        )
-    return content
-
-
-def model_reader(spark: SparkSession) -> Reader:
-    """Reads model files from wherever `read_file` looks."""
-    return partial(read_file, most=MAX_MODEL_BYTES, spark=spark)
+    """A config's content, from wherever `local_copy` looks."""
+    with local_copy(path, MAX_CONFIG_BYTES, spark) as file:
+        if file is None or not file.is_file():
+            raise ConformalError(
+                f"The config {path} does not exist. Correct the path; "
+                "with spark-submit, ship the file with --files."
+            )
+        refuse_above(MAX_CONFIG_BYTES, file.stat().st_size, path)
+        return file.read_bytes()
 
 
 def _shipped() -> dict[str, str]:
@@ -66,18 +69,21 @@ def _shipped() -> dict[str, str]:
     return {alias or unquote(uri.rsplit("/", 1)[-1]): unquote(uri) for uri, _, alias in parts}
 
 
-def _read_through_sql(spark: SparkSession, path: str, most: int) -> bytes | None:
+def _copy_through_sql(spark: SparkSession, path: str, most: int, copy: Path) -> None:
     """On Spark Connect there is no JVM to ask."""
     try:
-        files = spark.read.format("binaryFile").load(path)
+        files = spark.read.options(recursiveFileLookup=True).format("binaryFile").load(path)
+        refuse_above(most, one_row(files, "sum(length)")[0] or 0, path)
     except AnalysisException:
-        return None
-    found = files.selectExpr(f"substring(content, 1, {most})").take(2)
-    return bytes(found[0][0]) if len(found) == 1 else None
+        return
+    for name, content in files.select("path", "content").collect():
+        file = copy / unquote(name).partition(urlsplit(path).path.rstrip("/"))[2].lstrip("/")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content)
 
 
 def write_file(spark: SparkSession, path: str, content: bytes) -> None:
-    """Write where `read_file` looks first. An old file stays until the new one is whole."""
+    """Write where `local_copy` looks first. An old file stays until the new one is whole."""
     if _SCHEME.match(path):
         HadoopPath.of(spark, path).write(content)
         return

@@ -2,6 +2,7 @@
 
 import uuid
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pyspark
@@ -73,14 +74,13 @@ class HadoopPath:
         if target.exists() or not self._system.rename(self._path, target._path):
             raise OSError(f"Could not move {self} to {target}.")
 
-    def read(self, most: int) -> bytes | None:
-        if not self.is_file():
-            return None
-        stream = self._system.open(self._path)
-        try:
-            return bytes(stream.readNBytes(most))
-        finally:
-            stream.close()
+    def size(self) -> int:
+        """Of the file, or of all that the folder holds."""
+        return int(self._system.getContentSummary(self._path).getLength())
+
+    def copy_to(self, local: Path) -> None:
+        """As a stream, so that the JVM's heap never holds a whole file."""
+        self._system.copyToLocalFile(False, self._path, self._new(f"file://{local}"), True)
 
     def write(self, content: bytes) -> None:
         draft = self.parent / f".{uuid.uuid4().hex}"

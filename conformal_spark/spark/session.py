@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 import pyspark
 from pyspark.sql import SparkSession
@@ -46,6 +47,11 @@ def is_submitted() -> bool:
 def has_jvm(spark: SparkSession) -> bool:
     """False on Spark Connect."""
     return not type(spark).__module__.startswith("pyspark.sql.connect")
+
+
+def ml_handle(spark: SparkSession) -> Any:
+    """PySpark 3.5 keeps ML metadata through the context; 4 through the session, as Connect must."""
+    return spark.sparkContext if spark.version < "4" else spark
 
 
 def local_settings(tiny: bool = False) -> dict[str, str]:

@@ -12,9 +12,13 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from threadpoolctl import threadpool_limits
 
-from conformal_spark.models.base import Model, predict_all, whole_again
+from conformal_spark.models.base import whole_again
+from conformal_spark.models.python_model import PythonModel, predict_all
+from conformal_spark.settings.names import columns_of
+from conformal_spark.settings.roles import output_column
 from conformal_spark.spark import columns
 from conformal_spark.spark.frames import sql_name
+from conformal_spark.spark.model_files import for_executors
 
 Arrays = dict[str, NDArray]
 _RESULT = "__batch"
@@ -29,13 +33,17 @@ def _feature(frame: DataFrame, name: str, kind: str) -> list[Column]:
         whole = F.expr(f"try_cast({sql_name(columns.field(frame, name).name)} AS bigint)")
         other = F.when(whole == value, 0.0).otherwise(F.coalesce(value.cast("double"), nan))
         return [F.coalesce(whole, F.lit(0).cast("bigint")), other]
+    if kind == "vector":
+        from pyspark.ml.functions import vector_to_array  # pyspark.ml is slow to import.
+
+        return [F.when(value.isNotNull(), vector_to_array(value))]
     is_untyped = columns.value_kind(frame, name) == "void"
     return [value.cast(kind) if kind == "double" or is_untyped else value]
 
 
 def run_in_pandas(
     frame: DataFrame,
-    models: Mapping[str, Model],
+    models: Mapping[str, PythonModel],
     numbers: Mapping[str, Column],
     rule: Callable[[Arrays], Arrays] = lambda arrays: {},
     rule_types: Mapping[str, str] | None = None,
@@ -45,20 +53,21 @@ def run_in_pandas(
 
     The models get the features as `feature_kinds` says, if not as they are.
     """
-    parts = {
-        name: _feature(
-            frame, name, (feature_kinds or {}).get(name, columns.value_kind(frame, name))
-        )
-        for model in models.values()
-        for name in model.features
+    read = columns_of(model.reference.features for model in models.values())
+    kinds = {
+        name: (feature_kinds or {}).get(name, columns.value_kind(frame, name))
+        for name in read
+        if name not in map(output_column, models)
     }
+    parts = {name: _feature(frame, name, kind) for name, kind in kinds.items()}
+    dates = {name for name, kind in kinds.items() if kind == "date"}
     has_others = {name: len(both) == 2 for name, both in parts.items()}
     whole_arrays = {
         n for n in parts if re.fullmatch(r"array<\w*int>", columns.value_kind(frame, n))
     }
     number_names = list(numbers)
     types = {**dict.fromkeys(models, "double"), **(rule_types or {})}
-    models = dict(models)
+    models = {role: for_executors(frame.sparkSession, one) for role, one in models.items()}
 
     def batches(inputs: Iterator[tuple[pd.Series, ...]]) -> Iterator[pd.DataFrame]:
         if models:
@@ -74,7 +83,7 @@ def run_in_pandas(
                     if is_split:
                         others[name] = next(series).to_numpy(np.float64)
                 rows = (batch[0] if isinstance(batch, tuple) else batch).index
-                outputs = predict_all(models, features, others, probe=index == 0)
+                outputs = predict_all(models, features, others, dates, probe=index == 0)
                 given = (values.to_numpy(np.float64) for values in series)
                 with np.errstate(all="ignore"):
                     ruled = rule(outputs | dict(zip(number_names, given, strict=True)))

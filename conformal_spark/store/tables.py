@@ -64,6 +64,12 @@ SCHEMAS = {
     "discoveries": _schema(
         _ID, ("predicate", _TEXT, "The slice, as SQL"), _ALPHA, *_COVERED, _P_VALUE, _GUARANTEED
     ),
+    "stored_models": _schema(
+        _ID,
+        ("sha256", _TEXT, "Of a model that has no file: a learned scale, or one from memory"),
+        ("part", T.IntegerType(), "Position of this piece"),
+        ("content", T.BinaryType(), "A piece of the model's bytes"),
+    ),
     "runs": _schema(
         _ID,
         ("calibration_run", _TEXT, "The run that made the calibration"),
@@ -91,7 +97,7 @@ SCHEMAS = {
         ("trained_on", T.ArrayType(_TEXT), "For calibrate: where `train` read, and such hashes"),
     ),
 }
-TABLES = ("thresholds", "intervals", "coverage", "discoveries", "runs")
+TABLES = ("thresholds", "intervals", "coverage", "discoveries", "stored_models", "runs")
 TABLE_OF = {"calibrate": "thresholds", "score": "intervals", "evaluate": "coverage"}
 _COMMENTS = {
     RUN: "The run id",

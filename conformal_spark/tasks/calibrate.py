@@ -9,13 +9,14 @@ from conformal_spark.inputs.needs import needs_of, underived
 from conformal_spark.inputs.row_sample import RowSample
 from conformal_spark.inputs.text_types import named
 from conformal_spark.models.base import Model, training_records
-from conformal_spark.models.loading import resolved
+from conformal_spark.models.loading import resolved, stored_payloads
 from conformal_spark.report.terminal import calibration_summary
 from conformal_spark.settings import run_ids
 from conformal_spark.settings.job import Source
 from conformal_spark.settings.names import mentions
 from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
+from conformal_spark.store.models import as_rows
 from conformal_spark.tasks.job import Job
 from conformal_spark.tasks.stored import InUse
 from conformal_spark.thresholds.fitted import Fitted
@@ -27,9 +28,8 @@ def calibrate(job: Job, rows: DataFrame, models: Mapping[str, Model]) -> InUse:
     spec = resolved(job.config.spec, models)
     with _parsed_once(rows, source, spec) as rows:
         calibration = Fitted.fit(rows, spec, models)
-        count = sum(row_counts(calibration.stored, spec))
         needs = needs_of(spec, labelled=True)
-        sample = RowSample.of(rows, [*needs.numbers, *needs.values], count)
+        sample = RowSample.of(rows, [*needs.numbers, *needs.values], calibration.rows_read)
         read = underived(spec, calibration.context.column_names)
         empty_texts = with_empty_text(rows, read, source)
     facts = {"empty_texts": empty_texts, "row_sample": sample.to_json(), "started_at": started}
@@ -44,8 +44,12 @@ def draft_calibration(job: Job, fitted: Fitted, read: str | None, **facts: Any) 
         job.void("evaluate")
         job.void("score")
     written = job.draft("thresholds", fitted.thresholds)
-    usable, excluded = row_counts(fitted.stored, fitted.spec)
-    counts = {"n_rows": usable + excluded, "n_invalid": excluded, "n_written": fitted.stored.rows}
+    if payloads := stored_payloads(fitted.models):
+        job.draft("stored_models", as_rows(job.spark, fitted.id, payloads))
+    else:
+        job.clear("stored_models")
+    _, excluded = row_counts(fitted.stored, fitted.spec)
+    counts = {"n_rows": fitted.rows_read, "n_invalid": excluded, "n_written": fitted.stored.rows}
     facts["trained_on"] = training_records(fitted.models)
     job.record("calibrate", read, fitted, job.run_id, **counts, **facts)
     return written

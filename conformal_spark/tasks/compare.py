@@ -1,14 +1,14 @@
 from dataclasses import replace
 
-from conformal_spark.audit.comparison import allowed_methods, compare, context_of
+from conformal_spark.audit.comparison import best, compare, context_of, method_settings
 from conformal_spark.errors import ConformalError
 from conformal_spark.inputs.needs import Needs, needs_of
-from conformal_spark.models.base import training_records
+from conformal_spark.models.base import Model, training_records
 from conformal_spark.models.loading import load_models, resolved
+from conformal_spark.report.comparison import choice_summary, comparison_summary
 from conformal_spark.report.highlights import Highlights
-from conformal_spark.report.terminal import comparison_summary
 from conformal_spark.spark.context import Context
-from conformal_spark.spark.files import model_reader
+from conformal_spark.spark.model_files import SparkModelFiles
 from conformal_spark.tasks.evaluate import NOTHING_TO_EVALUATE
 from conformal_spark.tasks.independence import Independence
 from conformal_spark.tasks.job import Job
@@ -21,12 +21,14 @@ def compare_methods(job: Job) -> None:
             "`compare` needs rows with their labels. Replace `inputs.labels` with "
             "`inputs.evaluation` for this command."
         )
-    spec = job.config.spec
-    variants = [spec.replace(method=method) for method in allowed_methods(spec)]
-    models = {
-        role: m for one in variants for role, m in load_models(model_reader(job.spark), one).items()
-    }
-    variants = [resolved(one, models) for one in variants]
+    spec = job.config.spec.only(0)
+    models: dict[str, Model] = {}
+    for settings in method_settings(spec).values():
+        one = spec.replace(**settings)
+        if one.model_roles.keys() - models.keys():
+            models |= load_models(SparkModelFiles(job.spark), one)
+    spec = spec.replace(**{role: model.reference for role, model in models.items()})
+    variants = [resolved(spec.replace(**one), {}) for one in method_settings(spec).values()]
 
     def needs(context: Context | None) -> Needs:
         each = [needs_of(v, labelled=True, audited=True, context=context) for v in variants]
@@ -42,10 +44,8 @@ def compare_methods(job: Job) -> None:
     apart = Independence(job)
     apart.use_training(training_records(models))
     apart.check(["calibration", "evaluation"])
-    results = []
-    for variant in compare(fit_on, judge_on, spec, context, models, job.config.gate.tolerance):
-        highlights = Highlights.of(variant.coverage)
-        if not any(row.n for row in highlights.overall):
-            raise ConformalError(NOTHING_TO_EVALUATE)
-        results.append((variant.method, variant.thresholds, highlights))
-    job.summaries.append(comparison_summary(results))
+    tried = list(compare(fit_on, judge_on, spec, context, models, job.config.gate.tolerance))
+    results = [(one.method, one.thresholds, Highlights.of(one.coverage)) for one in tried]
+    if not any(row.n for row in results[0][2].overall):
+        raise ConformalError(NOTHING_TO_EVALUATE)
+    job.summaries += [comparison_summary(results), choice_summary(best(tried), spec)]

@@ -5,6 +5,7 @@ from conformal_spark.export.collecting import portable
 from conformal_spark.export.sql import to_sql
 from conformal_spark.export.sql_values import Dialect
 from conformal_spark.spark.files import write_file
+from conformal_spark.store.models import calibrated_models
 from conformal_spark.tasks.job import Job
 from conformal_spark.tasks.stored import choose_calibration, load_calibration
 
@@ -24,7 +25,7 @@ def export(job: Job, to: str, pinned: str | None, table: str | None, dialect: st
     else:
         record = choose_calibration(job, pinned, audits_only=False)
     in_use = load_calibration(job, record, is_pinned=pinned is not None, with_models=False)
-    made = portable(in_use.calibration, in_use.run_id, record.model_hashes)
+    made = portable(in_use.calibration, in_use.run_id, calibrated_models(job.store, record))
     text = made.to_json() if table is None else to_sql(made, table, Dialect(dialect or "spark"))
     write_file(job.spark, to, text.encode())
     job.summaries.append(f"Exported the calibration of run {made.run_id} (id {made.id}) to {to}")

@@ -16,7 +16,8 @@ from conformal_spark.inputs.selection import Selection
 from conformal_spark.inputs.sources import read_source
 from conformal_spark.settings import run_ids
 from conformal_spark.settings.job import Config, Source
-from conformal_spark.settings.roles import ModelRef
+from conformal_spark.settings.roles import ROLES, ModelRef
+from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
 from conformal_spark.spark.frames import local_frame
 from conformal_spark.store.base import Draft, Store
@@ -116,20 +117,16 @@ class Job:
     ) -> None:
         """A step's last write. `read` names its input, if it has one."""
         models = calibration.models
-        references = {
-            role: one.model_copy(update={"model": without_secrets(one.model)})
-            for role, one in calibration.spec
-            if isinstance(one, ModelRef)
-        }
+        spec = _without_secrets(calibration.spec)
         context = asdict(calibration.context)
         record = facts | {
             **(context if step == "calibrate" else {"key_types": context["key_types"]}),
             "calibration_id": calibration.id,
             "calibration_run": calibration_run,
             "format_version": FORMAT_VERSION,
-            "spec": calibration.spec.replace(**references).model_dump_json(),
+            "spec": spec.model_dump_json(),
             "model_hashes": {role: model.sha256 for role, model in models.items()},
-            "model_sources": {role: references[role].model for role in models},
+            "model_sources": {role: spec.model_roles[role].model for role in models},
             "input": read and self.selection(read).to_store(),
             "input_hash": read and self.source(read).digest(self.run_id),
             "versions": {
@@ -162,3 +159,12 @@ class Job:
             while self._drafts:
                 self._drafts.pop().discard()
             self.store.abandon()
+
+
+def _without_secrets(spec: Spec) -> Spec:
+    def hidden(setting: Any) -> Any:
+        if isinstance(setting, ModelRef):
+            return setting.but(model=without_secrets(setting.model))
+        return tuple(map(hidden, setting)) if isinstance(setting, tuple) else setting
+
+    return spec.replace(**{role: hidden(getattr(spec, role)) for role in ROLES})

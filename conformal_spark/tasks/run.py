@@ -18,8 +18,8 @@ from conformal_spark.settings.spec import Spec
 from conformal_spark.spark.columns import kind_of
 from conformal_spark.spark.context import Context
 from conformal_spark.spark.derive import with_derived
-from conformal_spark.spark.files import model_reader
 from conformal_spark.spark.frames import sql_name
+from conformal_spark.spark.model_files import SparkModelFiles
 from conformal_spark.tasks.calibrate import calibrate
 from conformal_spark.tasks.evaluate import evaluate
 from conformal_spark.tasks.independence import Independence
@@ -65,7 +65,7 @@ def _run_on_rows(
 ) -> list[Outcome]:
     apart, context, outcomes = Independence(job), None, []
     if "calibrate" in steps:
-        models = load_models(model_reader(job.spark), job.config.spec)
+        models = load_models(SparkModelFiles(job.spark), job.config.spec)
         spec = resolved(job.config.spec, models)
         apart.use_training(training_records(models))
     else:

@@ -5,8 +5,9 @@ from pyspark.sql import SparkSession
 from conformal_spark.models.loading import load_models
 from conformal_spark.settings import run_ids
 from conformal_spark.settings.job import Config, Output
-from conformal_spark.spark.files import model_reader
+from conformal_spark.spark.model_files import SparkModelFiles
 from conformal_spark.store.history import History, stored_spec
+from conformal_spark.store.models import calibrated_models
 from conformal_spark.store.opening import open_store
 from conformal_spark.tasks.calibrate import draft_calibration
 from conformal_spark.tasks.job import Job
@@ -24,11 +25,12 @@ def save_fitted(fitted: Fitted, output: Output, run_id: str | None) -> str:
 
 def load_fitted(spark: SparkSession, output: Output, run_id: str | None) -> Fitted:
     """With a copy of the thresholds, which outlives a later change to the output."""
-    history = History(open_store(spark, output))
+    store = open_store(spark, output)
+    history = History(store)
     if run_id is None:
         record = history.newest_calibration()
     else:
         record = history.pinned_calibration(run_ids.checked(run_id))
     spec = stored_spec(record)
-    models = load_models(model_reader(spark), spec, record.model_hashes)
+    models = load_models(SparkModelFiles(spark), spec, calibrated_models(store, record))
     return Fitted.restored(spec, record.asDict(), history.rows_of(record).localCheckpoint(), models)

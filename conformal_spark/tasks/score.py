@@ -31,12 +31,12 @@ def score(
     started, calibration = run_ids.now(), in_use.calibration
     spec = calibration.spec
     intervals = _with_stored_types(calibration.transform(rows), stored_types)
-    columns.refuse_existing(intervals, [RUN])
+    columns.refuse_existing(intervals.columns, [RUN])
     # A model is tied to its role by its hash, but two columns can change places.
     if spec.method == "cqr" and not calibration.models:
         frame = calibration.context.reproduced(rows, spec, ())
         bands = (value.alias(role) for role, value in columns.roles(frame, spec).items())
-        check_band_order(frame.select(*bands), "scoring")
+        check_band_order(frame.select(*bands), spec, "scoring")
     audit = job.history.finished("evaluate").get(job.run_id)
     if job.run_id in job.history.finished("score") or (
         audit and audit.calibration_id != calibration.id

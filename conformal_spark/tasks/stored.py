@@ -1,24 +1,22 @@
 """Choose and load a stored calibration, and hold the config to it."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from pyspark.sql import Row
 
-from conformal_spark.errors import ConformalError, listed
-from conformal_spark.models.base import Model
+from conformal_spark.errors import ConformalError
 from conformal_spark.models.loading import load_models
 from conformal_spark.settings import run_ids
-from conformal_spark.settings.job import Config
 from conformal_spark.settings.names import folded
-from conformal_spark.settings.roles import ModelRef
-from conformal_spark.settings.spec import Spec
-from conformal_spark.spark.files import model_reader
+from conformal_spark.spark.model_files import SparkModelFiles
 from conformal_spark.store.history import stored_spec
+from conformal_spark.store.models import calibrated_models
 from conformal_spark.store.tables import RUN
+from conformal_spark.tasks.contract import check_features, contradictions, given_model
 from conformal_spark.tasks.job import Job
-from conformal_spark.thresholds.fitted import DEFINING, Fitted
+from conformal_spark.thresholds.fitted import Fitted
 
 _FREE = ("segments", "discover", "max_invalid_share", "keep", "engine")
 
@@ -55,7 +53,7 @@ def choose_calibration(job: Job, pinned: str | None, audits_only: bool) -> Row:
 def load_calibration(job: Job, record: Row, is_pinned: bool, with_models: bool = True) -> InUse:
     """A setting that the config omits means its default, unless the calibration is pinned."""
     run_id, stored, config = record[RUN], stored_spec(record), job.config
-    if differences := list(_contradictions(config, stored, is_pinned)):
+    if differences := list(contradictions(config, stored, is_pinned)):
         pin = "" if is_pinned else ", leave them out and pin it with --calibration"
         raise ConformalError(
             f"The config contradicts the calibration of run '{run_id}': {'; '.join(differences)}. "
@@ -63,17 +61,22 @@ def load_calibration(job: Job, record: Row, is_pinned: bool, with_models: bool =
         )
     # A model may have moved; its hash, not its path, says whether it is the same.
     moved = {
-        role: given.model_copy(update={"features": source.features})
-        for role, source in stored.roles.items()
-        if isinstance(given := getattr(config, role), ModelRef) and isinstance(source, ModelRef)
+        role: source.but(model=given.model, trusted=given.trusted)
+        for role, source in stored.model_roles.items()
+        if (given := given_model(config, stored, role))
     }
-    spec = stored.replace(
+    learned = {name: stored.bins[name] for name, bins in config.bins.items() if bins.count}
+    given_names = set(map(folded, config.bins))
+    omitted = {n: bins for n, bins in stored.defining_bins.items() if folded(n) not in given_names}
+    spec = stored.with_roles(moved).replace(
         **{name: getattr(config, name) for name in _FREE},
-        **moved,
         derive=stored.defining_derive | config.derive,
+        bins=omitted | config.bins | learned,
     )
-    models = load_models(model_reader(job.spark), spec, record.model_hashes) if with_models else {}
-    _check_features(models, config, run_id)
+    models = {}
+    if with_models:
+        models = load_models(SparkModelFiles(job.spark), spec, calibrated_models(job.store, record))
+    check_features(models, config, stored, run_id)
     calibration = Fitted.restored(spec, record.asDict(), job.history.rows_of(record), models)
     return InUse(calibration, run_id, _age_days(job, run_id), record.empty_texts or ())
 
@@ -84,38 +87,3 @@ def _age_days(job: Job, calibration_run: str) -> float:
     start = made.timestamp() if made else job.history.calibrated_at[calibration_run]
     end = used.timestamp() if made and used else time.time()
     return max(end - start, 0) / 86_400
-
-
-def _comparable(value: Any) -> Any:
-    if isinstance(value, ModelRef):
-        return ModelRef
-    if isinstance(value, tuple):
-        return tuple(map(_comparable, value))
-    return folded(value) if isinstance(value, str) else value
-
-
-def _contradictions(config: Config, stored: Spec, is_pinned: bool) -> Iterator[str]:
-    for name in (*DEFINING, *stored.roles):
-        is_set = name in config.model_fields_set
-        ours, theirs = getattr(config, name), getattr(stored, name)
-        if (is_set or not is_pinned) and _comparable(ours) != _comparable(theirs):
-            shown = [spec.model_dump(mode="json")[name] for spec in (config, stored)]
-            yield f"{name} is {shown[0]}{'' if is_set else ' (the default)'}, but was {shown[1]}"
-    for name, expression in stored.defining_derive.items():
-        if config.derive.get(name, expression if is_pinned else "").strip() != expression.strip():
-            yield f"derive.{name} was {expression}"
-    # A new entry would stand in for a column that the calibration read from its input.
-    added = stored.replace(derive=stored.derive | config.derive).defining_derive
-    for name in added.keys() - stored.defining_derive.keys():
-        yield f"{name} is derived, but was a column of the input"
-
-
-def _check_features(models: Mapping[str, Model], config: Config, run_id: str) -> None:
-    for role, model in models.items():
-        given = getattr(config, role).features or (() if model.by_name else config.features)
-        arrange = sorted if model.by_name else list
-        if given and arrange(map(folded, given)) != arrange(map(folded, model.features)):
-            raise ConformalError(
-                f"Run '{run_id}' calibrated the {role} model on {listed(model.features)}, not on "
-                f"{listed(given)}. Restore its `features`, or calibrate again."
-            )

@@ -1,7 +1,8 @@
 """Fit the method's missing models on a sample of `inputs.training`."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import joblib
@@ -9,20 +10,22 @@ import numpy as np
 import pandas as pd
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
 
 from conformal_spark.errors import ConformalError, first_line, listed, require_extra
 from conformal_spark.inputs.needs import Needs, underived
 from conformal_spark.inputs.row_sample import RowSample
 from conformal_spark.models.base import with_nan_gaps
-from conformal_spark.models.learners import booster, out_of_fold, scale_targets
-from conformal_spark.models.loading import load_model
-from conformal_spark.models.registry import MLFLOW_SCHEMES
-from conformal_spark.models.scikit import TRAINED_ON, ScikitModel
-from conformal_spark.settings.roles import ModelRef
+from conformal_spark.models.families.mlflow import SCHEMES
+from conformal_spark.models.formats import DATA_ENDINGS
+from conformal_spark.models.learners import Learner, out_of_fold
+from conformal_spark.models.loading import TRAINED_ON, load_model
+from conformal_spark.models.python_model import PythonModel
+from conformal_spark.settings.roles import STORED, ModelRef
+from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
 from conformal_spark.spark.derive import with_derived
-from conformal_spark.spark.files import model_reader, write_file
+from conformal_spark.spark.files import write_file
+from conformal_spark.spark.model_files import SparkModelFiles
 from conformal_spark.tasks.independence import Independence, Use
 from conformal_spark.tasks.job import Job
 
@@ -30,58 +33,81 @@ MIN_ROWS = 50
 
 
 def train(job: Job, overwrite: bool) -> None:
-    spec = job.config.spec
-    named = {role: ref for role, ref in spec.roles.items() if isinstance(ref, ModelRef)}
+    spec, files = job.config.spec, SparkModelFiles(job.spark)
+    named = {role: ref for role, ref in spec.model_roles.items() if ref.model != STORED}
     if not named:
         raise ConformalError(
             f"The config names no model for method {spec.method}. "
             "Write, for example, `prediction: {model: models/point.joblib}`."
         )
-    if len({ref.model for ref in named.values()}) < len(named):
-        raise ConformalError("Two roles name the same model file. Give each a path of its own.")
-    features = {
-        role: ref.features or spec.features
-        for role, ref in named.items()
-        if not ref.model.startswith(MLFLOW_SCHEMES)
-        and (overwrite or model_reader(job.spark)(ref.model) is None)
-    }
-    job.summaries += [
-        f"Kept the {role} model {ref.model}, which exists (--overwrite fits files again)."
-        for role, ref in named.items()
-        if role not in features
-    ]
-    if not all(features.values()):
+    missing: dict[str, list[str]] = {}
+    for role, ref in named.items():
+        if ref.model.startswith(SCHEMES) or (not overwrite and _exists(files, ref.model)):
+            job.summaries.append(
+                f"Kept the {role} model {ref.model}, which exists (--overwrite fits files again)."
+            )
+        else:
+            missing.setdefault(ref.model, []).append(role)
+    if not missing:
+        return
+    for path, roles in missing.items():
+        roles.sort(key=lambda role: str(named[role].output).zfill(2))
+        _check_file(path, [named[role] for role in roles], spec)
+    fitted, rows = _fit(job, missing)
+    payloads = {path: _serialised(estimator, path) for path, estimator in fitted.items()}
+    for path, payload in payloads.items():
+        write_file(job.spark, path, payload)
+        job.summaries.append(
+            f"Fitted the {' and '.join(missing[path])} model on {rows:,} rows: {path}"
+        )
+
+
+def _exists(files: SparkModelFiles, path: str) -> bool:
+    with files.fetched(path) as local:
+        return local is not None
+
+
+def _check_file(path: str, references: Sequence[ModelRef], spec: Spec) -> None:
+    if not all(reference.features or spec.features for reference in references):
         raise ConformalError(
             "`train` needs the models' inputs. Add `features: [...]` to the config."
         )
-    if not features:
-        return
-    fitted, rows = _fit(job, features)
-    payloads = {
-        role: _serialised(estimator, named[role].model) for role, estimator in fitted.items()
-    }
-    for role, payload in payloads.items():
-        write_file(job.spark, named[role].model, payload)
-        job.summaries.append(f"Fitted the {role} model on {rows:,} rows: {named[role].model}")
+    if path.lower().endswith(DATA_ENDINGS) and not path.lower().endswith(".skops"):
+        raise ConformalError(f"`train` cannot write {path}. Name a .joblib or .skops file.")
+    outputs = [reference.output or 0 for reference in references]
+    is_one_model = len({reference.features for reference in references}) == 1
+    if (
+        outputs != [*range(len(outputs))]
+        or not is_one_model
+        or (outputs[1:] and spec.method != "cqr")
+    ):
+        raise ConformalError(
+            f"`train` cannot fill the roles of {path} with one model. Give each a file of its own "
+            "or, for CQR, the same features and the outputs 0, 1 and so on."
+        )
 
 
-def _fit(job: Job, features: Mapping[str, Sequence[str]]) -> tuple[dict[str, Any], int]:
+def _fit(job: Job, roles_of: Mapping[str, Sequence[str]]) -> tuple[dict[str, Any], int]:
+    """An estimator for each path, and the number of rows that they saw."""
     spec, seed = job.config.spec, job.config.train.seed
+    features = {
+        role: spec.model_roles[role].features or spec.features
+        for roles in roles_of.values()
+        for role in roles
+    }
     numbers, point, point_features = [spec.label], None, features.get("prediction", ())
     if "scale" in features and isinstance(spec.prediction, str):
         numbers.append(spec.prediction)
-    elif "scale" in features and "prediction" not in features and spec.prediction:
-        existing = load_model(model_reader(job.spark), spec.prediction, spec)  # type: ignore[arg-type]
-        assert isinstance(existing, ScikitModel)
-        point, point_features = existing.estimator(), existing.features
+    elif "scale" in features and "prediction" not in features:
+        point, point_features = _existing_point(job, spec)
     own = list(dict.fromkeys(name for names in features.values() for name in names))
     values = list(dict.fromkeys([*own, *point_features]))
     needs = Needs(
         underived(spec, numbers), (), underived(spec, values), spec.derive, spec.key_columns
     )
-    frame = with_derived(job.read("training", needs), spec, [*numbers, *values])
+    frame = with_derived(job.read("training", needs), spec.replace(bins={}), [*numbers, *values])
     Independence(job).check(["training"])
-    strings = {name for name in own if _is_category(frame, name)}
+    strings = {name for name in own if columns.is_category(frame, name)}
     sample = _sample(job, frame, numbers, values)
     label = sample.pop("__number0").to_numpy()
     if empty := [name for name in own if sample[name].isna().all()]:
@@ -89,29 +115,30 @@ def _fit(job: Job, features: Mapping[str, Sequence[str]]) -> tuple[dict[str, Any
             f"No training row has a value for {listed(empty)}. Fill it, or drop it from `features`."
         )
 
-    one_tail = spec.alphas[0] / spec.finite_ends
-    losses: dict[str, dict[str, Any]] = {
-        "prediction": {},
-        "scale": {"loss": "gamma"},
-        "low": {"loss": "quantile", "quantile": one_tail},
-        "high": {"loss": "quantile", "quantile": 1 - one_tail},
-    }
+    @cache
+    def learner(names: tuple[str, ...]) -> Learner:
+        return Learner(sample[list(names)], [name for name in names if name in strings], seed)
+
+    @cache
+    def band(names: tuple[str, ...]) -> Callable[[Sequence[float]], Any]:
+        return learner(names).band(label, spec.alphas[0] / spec.finite_ends)
+
     fitted: dict[str, Any] = {}
     try:
-        for role, names in features.items():
-            target = label
-            if role == "scale" and len(numbers) > 1:
-                target = scale_targets(label - sample["__number1"].to_numpy())
-            elif role == "scale":
-                point = fitted.get("prediction", point)
-                target = scale_targets(
-                    label - out_of_fold(point, sample[list(point_features)], label, seed)
-                )
-            learner = booster([name for name in names if name in strings], seed, **losses[role])
-            fitted[role] = learner.fit(sample[list(names)], target)
+        for path, roles in roles_of.items():
+            names = features[roles[0]]
+            if roles[0] == "prediction":
+                fitted[path] = point = learner(names).point(label, spec.alphas[0])
+            elif roles[0] != "scale":
+                fitted[path] = band(names)([_quantile(spec, role) for role in roles])
+            elif len(numbers) > 1:
+                fitted[path] = learner(names).scale(label - sample["__number1"].to_numpy())
+            else:
+                predicted = out_of_fold(point, sample[list(point_features)], label, seed)
+                fitted[path] = learner(names).scale(label - predicted)
     except (ValueError, TypeError) as error:
         raise ConformalError(
-            f"Cannot fit the {role} model: {first_line(error)}. Check the features' values."
+            f"Cannot fit the {roles[0]} model: {first_line(error)}. Check the features' values."
         ) from None
     rows, hashed = frame.count(), underived(spec, [spec.label, *own])
     used = Use(job.selection("training"), rows, RowSample.of(frame, hashed, rows)).to_json()
@@ -120,14 +147,23 @@ def _fit(job: Job, features: Mapping[str, Sequence[str]]) -> tuple[dict[str, Any
     return fitted, len(sample)
 
 
-def _is_category(frame: DataFrame, name: str) -> bool:
-    kind = columns.field(frame, name).dataType
-    if not isinstance(kind, T.StringType | T.NumericType | T.BooleanType):
+def _existing_point(job: Job, spec: Spec) -> tuple[Any, tuple[str, ...]]:
+    """The scale needs its errors on new rows, so copies of it are fitted on folds."""
+    model = load_model(SparkModelFiles(job.spark), spec.model_roles["prediction"], spec)
+    estimator = model.estimator() if isinstance(model, PythonModel) else None
+    if not hasattr(estimator, "get_params"):
         raise ConformalError(
-            f"The feature '{name}' is {kind.simpleString()}. Use numbers, strings or booleans; "
-            f"`derive` can convert it, for example with month({name})."
+            f"`train` cannot fit copies of {model.reference.model} to find its errors. "
+            "Use `scale: {learn_from: [...]}`, which needs no training."
         )
-    return isinstance(kind, T.StringType)
+    return estimator, model.reference.features
+
+
+def _quantile(spec: Spec, role: str) -> float:
+    """A role that serves several alphas takes the first."""
+    level = next(at for at, roles in enumerate(spec.level_roles) if role in roles.values())
+    tail = spec.alphas[level] / spec.finite_ends
+    return tail if role.startswith("low") else 1 - tail
 
 
 def _feature(frame: DataFrame, name: str) -> Column:
@@ -164,5 +200,5 @@ def _serialised(estimator: Any, path: str) -> bytes:
 
         return bytes(skops.io.dumps(estimator))
     buffer = io.BytesIO()
-    joblib.dump(estimator, buffer)
+    joblib.dump(estimator, buffer, compress=3)
     return buffer.getvalue()

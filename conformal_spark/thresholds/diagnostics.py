@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 from conformal_spark.settings.spec import Spec
 from conformal_spark.spark.frames import INFINITY, one_row
 from conformal_spark.spark.ops import SPARK
-from conformal_spark.thresholds.fitting import is_usable, key_names, role_columns, row_counts
+from conformal_spark.thresholds.fitting import is_usable, key_names, role_values, row_counts
 from conformal_spark.thresholds.lookup import attach_thresholds
 from conformal_spark.thresholds.table import Thresholds
 
@@ -54,6 +54,6 @@ def _protection_ratio(sample: DataFrame, spec: Spec, thresholds: Thresholds) -> 
     output = spec.output_kind
     for name, groupings in (("wide", spec.protected), ("narrow", spec.protected[:1])):
         joined, entries = attach_thresholds(sample, spec, thresholds, groupings, key_names(spec))
-        [answer] = output.answers(SPARK, role_columns(spec), [entries[0].thresholds])
+        [answer] = output.answers(SPARK, [role_values(spec, 0)], [entries[0].thresholds])
         sample = joined.select(*sample.columns, output.size(answer.parts).alias(name))
     return one_row(sample.where(f"wide < {INFINITY}"), "try_divide(sum(wide), sum(narrow))")[0]

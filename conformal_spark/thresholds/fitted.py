@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -13,24 +14,28 @@ from conformal_spark.answers import output_names
 from conformal_spark.errors import executor_errors
 from conformal_spark.models.base import Model
 from conformal_spark.models.loading import resolved
+from conformal_spark.models.python_model import PythonModel
 from conformal_spark.settings.names import distinct_names
 from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
 from conformal_spark.spark.context import Context
 from conformal_spark.spark.derive import with_derived
+from conformal_spark.spark.predictions import with_bins, with_predictions
 from conformal_spark.thresholds.diagnostics import WidthChecks, check_widths
-from conformal_spark.thresholds.fitting import essentials, fit_thresholds
+from conformal_spark.thresholds.fitting import essentials, fit_thresholds, row_counts
 from conformal_spark.thresholds.issuing import with_answers
+from conformal_spark.thresholds.set_aside import learning
 from conformal_spark.thresholds.table import Thresholds
 from conformal_spark.thresholds.unusable import check_band_order
 
-# With the roles and the derived groups, these settings decide the thresholds and their meaning.
-DEFINING = (
+_IN_EVERY_ID = (
     *("label", "method", "alpha", "group_by", "also_protect", "tails", "delta", "bounds"),
-    *("small_groups", "min_group_size", "whole_numbers"),
+    *("small_groups", "min_group_size"),
 )
-# Left out of the id unless they are set, so that ids from format 1 can be made again.
-_AFTER_FORMAT_1 = ("whole_numbers",)
+# With the roles and the derived or binned groups, these decide the thresholds and their meaning.
+DEFINING = (*_IN_EVERY_ID, "whole_numbers")
+# With its file and its features, these decide a model's values.
+FEEDING = ("output", "categories", "learn_from", "null_as_none")
 
 
 @dataclass(frozen=True)
@@ -41,33 +46,24 @@ class Fitted:
     stored: Thresholds = field(repr=False)
     models: Mapping[str, Model] = field(repr=False)
     widths: WidthChecks = field(default=WidthChecks())
+    rows_set_aside: int = 0
 
     @classmethod
     def fit(cls, frame: DataFrame, spec: Spec, models: Mapping[str, Model]) -> Self:
         spec = resolved(spec, models)
         frame = with_derived(frame, spec, spec.interval_inputs)
         context = Context.of(frame, spec)
-        rows = essentials(frame, spec, models)
-        if models:
-            rows = rows.persist()
-        try:
-            with executor_errors():
-                if models:
-                    rows.count()  # in parallel, before the probe reads from a single task
+        frame = with_predictions(frame, models, context.column_types)
+        with executor_errors(), learning(frame, spec, models, context.column_types) as learned:
+            frame, spec, models, rows_set_aside = learned
+            rows = essentials(with_bins(frame, spec.bins), spec)
+            with _computed_once(rows) if models else nullcontext():
                 if spec.method == "cqr":
-                    check_band_order(rows, "calibration")
+                    check_band_order(rows, spec, "calibration")
                 thresholds = fit_thresholds(rows, spec)
                 widths = check_widths(rows, spec, thresholds)
-        finally:
-            if models:
-                rows.unpersist()
-        # The id names the content, so that a retry writes the very same rows.
-        named = (name for name in DEFINING if name not in _AFTER_FORMAT_1 or getattr(spec, name))
-        identity: list[Any] = [spec.defining_derive, *(getattr(spec, name) for name in named)]
-        identity += [models[r].sha256 if r in models else s for r, s in spec.roles.items()]
-        identity += [context.key_types, thresholds.digest]
-        digest = hashlib.sha256(json.dumps(identity).encode())
-        return cls(spec, digest.hexdigest()[:12], context, thresholds, models, widths)
+        digest = _id_of(spec, models, context, thresholds)
+        return cls(spec, digest, context, thresholds, models, widths, rows_set_aside)
 
     @classmethod
     def restored(
@@ -82,20 +78,57 @@ class Fitted:
         """One row per grouping, group, alpha and side."""
         return self.stored.published(self.id)
 
+    @property
+    def rows_read(self) -> int:
+        """All of the calibration input's, if it was fitted in this process."""
+        return sum(row_counts(self.stored, self.spec)) + self.rows_set_aside
+
     def transform(self, frame: DataFrame) -> DataFrame:
         """Every row once, with its intervals. Lazy; unusable rows are marked `invalid_input`."""
-        keep = self.spec.keep
-        frame = self.context.reproduced(frame, self.spec, keep or ())
-        names = distinct_names(columns.own_names(frame) if keep is None else keep)
-        carried = [columns.carried(frame, name) for name in names]
-        scored = self.issue(frame, carried, also_added=["calibration_id"])
+        scored = self.issue(frame, self.spec.keep, columns.carried, also_added=["calibration_id"])
         return scored.withColumn("calibration_id", F.lit(self.id))
 
     def issue(
-        self, frame: DataFrame, carried: Sequence[Column], also_added: Iterable[str] = ()
+        self,
+        frame: DataFrame,
+        names: Sequence[str] | None,
+        pick: Callable[[DataFrame, str], Column],
+        also_added: Iterable[str] = (),
     ) -> DataFrame:
-        """The carried columns and the answers of rows that `context.reproduced` has prepared."""
-        added = [*output_names(self.spec, self.models), *also_added]
-        columns.refuse_existing(frame.select(*carried), added)
-        kinds = self.context.column_types
-        return with_answers(frame, carried, self.spec, self.stored, self.models, kinds)
+        """The named input, derived or binned columns (by default all), and the answers."""
+        spec, kinds = self.spec, self.context.column_types
+        frame = self.context.reproduced(frame, spec, names or ())
+        names = distinct_names([*columns.own_names(frame), *spec.bins] if names is None else names)
+        columns.refuse_existing(names, [*output_names(spec, spec.model_roles), *also_added])
+        # Models run in one UDF with the rule, unless Spark needs their outputs first.
+        later = {role: one for role, one in self.models.items() if isinstance(one, PythonModel)}
+        if later != self.models or any(spec.is_predicted(b.of) for b in spec.bins.values()):
+            frame, later = with_predictions(frame, self.models, kinds), {}
+        frame = with_bins(frame, spec.bins)
+        carried = [pick(frame, name) for name in names]
+        return with_answers(frame, carried, spec, self.stored, later, kinds)
+
+
+@contextmanager
+def _computed_once(rows: DataFrame) -> Iterator[None]:
+    rows.persist()
+    try:
+        rows.count()  # in parallel, before the probe reads from a single task
+        yield
+    finally:
+        rows.unpersist()
+
+
+def _id_of(
+    spec: Spec, models: Mapping[str, Model], context: Context, thresholds: Thresholds
+) -> str:
+    """It names the content, so that a retry writes the very same rows."""
+    identity: list[Any] = [spec.defining_derive, *(getattr(spec, name) for name in _IN_EVERY_ID)]
+    identity += [models[r].sha256 if r in models else s for r, s in spec.roles.items()]
+    identity += [context.key_types, thresholds.digest]
+    # These count only where they are set, so that an id of format 1 can be made again.
+    references = [model.reference for model in models.values()]
+    later = [spec.whole_numbers, *(one.model_dump() for one in spec.defining_bins.values())]
+    later += [one.model_dump(include=set(FEEDING), exclude_defaults=True) for one in references]
+    identity += filter(None, later)
+    return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:12]

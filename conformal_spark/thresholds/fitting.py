@@ -1,13 +1,12 @@
 """From calibration rows to the thresholds table."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from conformal_spark.errors import ConformalError, listed
-from conformal_spark.models.base import Model
 from conformal_spark.selection.narrowing import INPUT_CHANGED, keyed_apart
 from conformal_spark.selection.quantiles import order_statistics
 from conformal_spark.settings.names import Grouping
@@ -26,7 +25,6 @@ from conformal_spark.spark.frames import (
     union,
 )
 from conformal_spark.spark.ops import SPARK
-from conformal_spark.spark.udf import run_in_pandas
 from conformal_spark.thresholds.groups import groups_of_thresholds
 from conformal_spark.thresholds.table import Thresholds, naming, pick
 from conformal_spark.thresholds.unusable import (
@@ -41,14 +39,11 @@ def key_names(spec: Spec) -> dict[str, str]:
     return {name: f"k{index}" for index, name in enumerate(spec.group_columns)}
 
 
-def essentials(frame: DataFrame, spec: Spec, models: Mapping[str, Model]) -> DataFrame:
-    """Only what calibration needs: the keys, `y`, and a column for each role."""
+def essentials(frame: DataFrame, spec: Spec) -> DataFrame:
+    """Only the keys, `y`, and a column for each role. `frame` has its predictions and bins."""
     keys = [columns.key(frame, name).alias(plain) for name, plain in key_names(spec).items()]
     label = _checked_label(frame, spec)
     roles = columns.roles(frame, spec)
-    if models:
-        frame, outputs = run_in_pandas(frame, models, {})
-        roles |= outputs
     return frame.select(*keys, label.alias("y"), *(c.alias(role) for role, c in roles.items()))
 
 
@@ -69,32 +64,43 @@ def _checked_label(frame: DataFrame, spec: Spec) -> Column:
     return checked
 
 
-def role_columns(spec: Spec) -> dict[str, Column]:
-    """Of the rows from `essentials`."""
-    return {role: F.col(role) for role in spec.roles}
+def role_values(spec: Spec, level: int) -> dict[str, Column]:
+    """Of the rows from `essentials`, at one alpha."""
+    return spec.at_level(level, {role: F.col(role) for role in spec.roles})
 
 
 def is_usable(spec: Spec) -> Column:
     """Whether a row from `essentials` has a score."""
-    return spec.output_kind.is_usable(SPARK, role_columns(spec)) & (F.abs("y") < math.inf)
+    roles = {role: F.col(role) for role in spec.roles}
+    return spec.output_kind.is_usable(SPARK, roles) & (F.abs("y") < math.inf)
 
 
-def score_of(spec: Spec, slot: str) -> Column:
+def score_of(spec: Spec, slot: str, level: int = 0) -> Column:
     """Of a row from `essentials`."""
-    return spec.output_kind.score(SPARK, role_columns(spec), F.col("y"), slot)
+    return spec.output_kind.score(SPARK, role_values(spec, level), F.col("y"), slot)
+
+
+def _scores(rows: DataFrame, spec: Spec, level: int) -> DataFrame:
+    """The keys, `tail` if there are two, and `score`, which is null for an unusable row."""
+    keys, usable = key_names(spec).values(), is_usable(spec)
+    by_side = [F.when(usable, score_of(spec, slot, level)) for slot in spec.output_kind.slots]
+    if len(by_side) == 1:
+        return rows.select(*keys, by_side[0].alias("score"))
+    return rows.select(*keys, F.posexplode(F.array(*by_side)).alias("tail", "score"))
 
 
 def fit_thresholds(rows: DataFrame, spec: Spec) -> Thresholds:
     """`rows` comes from `essentials`."""
-    plain, usable = key_names(spec), is_usable(spec)
-    by_side = [F.when(usable, score_of(spec, slot)) for slot in spec.output_kind.slots]
-    if len(by_side) == 1:
-        scores = rows.select(*plain.values(), by_side[0].alias("score"))
-    else:
-        scores = rows.select(
-            *plain.values(), F.posexplode(F.array(*by_side)).alias("tail", "score")
-        )
-    table = union(_fit_grouping(scores, spec, grouping) for grouping in spec.protected)
+    # Alphas that share their scores are fitted together.
+    parts = [spec]
+    if spec.has_band_per_alpha:
+        needed = enumerate(spec.rows_needed)
+        parts = [spec.only(level).replace(min_group_size=size) for level, size in needed]
+    table = union(
+        _fit_grouping(_scores(rows, spec, level), part, grouping)
+        for level, part in enumerate(parts)
+        for grouping in spec.protected
+    )
     thresholds = Thresholds.of(table.localCheckpoint(eager=False))
     _check(thresholds, spec)
     return thresholds

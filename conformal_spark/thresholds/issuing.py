@@ -8,8 +8,9 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from conformal_spark.answers import STATUSES, Entry, issue, output_names
-from conformal_spark.models.base import Model
+from conformal_spark.models.python_model import PythonModel
 from conformal_spark.outputs.ops import NUMPY
+from conformal_spark.settings.roles import output_column
 from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
 from conformal_spark.spark.frames import sql_text
@@ -24,11 +25,14 @@ def with_answers(
     carried: Sequence[Column],
     spec: Spec,
     thresholds: Thresholds,
-    models: Mapping[str, Model],
+    models: Mapping[str, PythonModel],
     feature_kinds: Mapping[str, str],
 ) -> DataFrame:
-    """One row for each row of `frame`: the carried columns, then those of `output_names`."""
-    roles = columns.roles(frame, spec)
+    """One row for each row of `frame`: the carried columns, then those of `output_names`.
+
+    `models` are those whose outputs the frame lacks.
+    """
+    roles = columns.roles(frame, spec, besides=models)
     frame, entries = attach_thresholds(frame, spec, thresholds, spec.protected)
     if models or spec.engine == "pandas_udf":
         types = {
@@ -38,13 +42,16 @@ def with_answers(
         }
         numbers, rule = roles | _by_name(entries), partial(_issue_batch, spec)
         frame, issued = run_in_pandas(frame, models, numbers, rule, types, feature_kinds)
-        issued |= {f"model_{role}": issued[role] for role in models}
+        roles |= {role: issued[role] for role in models}
     else:
         issued = issue(SPARK, spec, roles, entries)
+    issued |= {output_column(role): value for role, value in roles.items()}
     statuses = F.expr(f"array({', '.join(map(sql_text, STATUSES))})")
     for names in spec.answer_columns:
         issued[names["status"]] = F.get(statuses, issued[names["status"]].cast("int"))
-    return frame.select(*carried, *(issued[n].alias(n) for n in output_names(spec, models)))
+    return frame.select(
+        *carried, *(issued[n].alias(n) for n in output_names(spec, spec.model_roles))
+    )
 
 
 def _by_name(entries: Sequence[Entry]) -> dict[str, Column]:

@@ -67,14 +67,15 @@ def _refusal(rows: str, spec: Spec, step: str) -> ConformalError:
     )
 
 
-def check_band_order(bands: DataFrame, step: str) -> None:
-    """`bands` has `low` and `high`. Quantile models cross on a few rows, not on most."""
-    crossed, ordered, width = one_row(
-        bands.where(f"abs(high - low) < {INFINITY}"),
-        *("count_if(low > high)", "count_if(low < high)", "avg(high - low)"),
-    )
-    if crossed > ordered and width < 0:
-        raise ConformalError(
-            f"`low` is above `high` in {crossed:,} {step} rows, and below it in only {ordered:,}. "
-            "They look swapped: exchange them."
+def check_band_order(bands: DataFrame, spec: Spec, step: str) -> None:
+    """`bands` has a column for each role. Quantile models cross on a few rows, not on most."""
+    for low, high in dict.fromkeys((roles["low"], roles["high"]) for roles in spec.level_roles):
+        crossed, ordered, width = one_row(
+            bands.where(f"abs({high} - {low}) < {INFINITY}"),
+            *(f"count_if({low} > {high})", f"count_if({low} < {high})", f"avg({high} - {low})"),
         )
+        if crossed > ordered and width < 0:
+            raise ConformalError(
+                f"`{low}` is above `{high}` in {crossed:,} {step} rows, and below it in only "
+                f"{ordered:,}. They look swapped: exchange them."
+            )

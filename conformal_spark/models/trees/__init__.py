@@ -1,1 +1,1 @@
-"""A faster `predict` for scikit-learn's tree ensembles, with identical results."""
+"""A faster `predict` for tree ensembles, with identical results."""

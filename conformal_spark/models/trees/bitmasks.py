@@ -12,7 +12,7 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from conformal_spark.models.trees.ensembles import Ensemble, Tree
+from conformal_spark.models.trees.structure import Ensemble, Tree
 
 MOST_LEAVES = 64
 MOST_TABLE_BYTES = 2**27
@@ -39,7 +39,8 @@ def build_tables(ensemble: Ensemble) -> Tables | None:
     thresholds: dict[int, set[float]] = {}
     for tree in trees:
         for node in np.flatnonzero(tree.is_leaf == 0).tolist():
-            found = range(256) if node in tree.codes_going_left else [tree.threshold[node]]
+            codes = tree.codes_going_left.get(node)
+            found = [tree.threshold[node]] if codes is None else range(len(codes))
             thresholds.setdefault(int(tree.feature[node]), {np.inf}).update(found)
     cuts = {feature: np.array([*sorted(found), np.nan]) for feature, found in thresholds.items()}
     starts = np.cumsum([0, *map(len, cuts.values())])

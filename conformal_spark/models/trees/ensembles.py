@@ -1,11 +1,10 @@
 """Read fitted scikit-learn ensembles. All use of their private attributes is here."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import sklearn
-from numpy.typing import NDArray
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import (
     ExtraTreesRegressor,
@@ -14,29 +13,9 @@ from sklearn.ensemble import (
     RandomForestRegressor,
 )
 
+from conformal_spark.models.trees.structure import Ensemble, Tree
+
 KNOWN_VERSIONS = ((1, 5), (1, 9))
-
-
-class Tree(NamedTuple):
-    """Arrays by node, the root first."""
-
-    is_leaf: NDArray
-    left: NDArray
-    right: NDArray
-    feature: NDArray
-    threshold: NDArray
-    missing_goes_left: NDArray
-    value: NDArray
-    codes_going_left: Mapping[int, NDArray]  # for categorical nodes: 256 booleans
-
-
-class Ensemble(NamedTuple):
-    """predict(X) = finish(baseline + the trees' leaf values for prepare(X), added in order)."""
-
-    trees: Sequence[Tree]
-    baseline: float
-    prepare: Callable[[Any], NDArray]
-    finish: Callable[[NDArray], NDArray]
 
 
 def read_ensemble(model: Any) -> Ensemble | None:
@@ -46,7 +25,7 @@ def read_ensemble(model: Any) -> Ensemble | None:
     return reader(model) if reader and KNOWN_VERSIONS[0] <= version <= KNOWN_VERSIONS[1] else None
 
 
-def _histogram_boosting(model: Any) -> Ensemble:
+def histogram_boosting(model: Any) -> Ensemble:
     trees = []
     for (predictor,) in model._predictors:
         nodes = predictor.nodes
@@ -97,7 +76,7 @@ def _forest(model: Any) -> Ensemble | None:
 
 
 _READERS: dict[type, Callable[[Any], Ensemble | None]] = {
-    HistGradientBoostingRegressor: _histogram_boosting,
+    HistGradientBoostingRegressor: histogram_boosting,
     GradientBoostingRegressor: _gradient_boosting,
     RandomForestRegressor: _forest,
     ExtraTreesRegressor: _forest,

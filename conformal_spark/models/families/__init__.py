@@ -1,0 +1,1 @@
+"""One file for each library: how its files load, and how its models want their features."""
