@@ -9,8 +9,8 @@ from conformal_spark.spark.session import start_session
 CASES = [
     *(calibration.alphas, calibration.skewed, calibration.coded, calibration.marginal),
     *(calibration.flights, calibration.zipf, calibration.giant, calibration.even),
-    *(scoring.narrow, scoring.wide, scoring.model, scoring.cqr, scoring.evaluate),
-    *(serving.predictor, whole_job.large, whole_job.small),
+    *(scoring.narrow, scoring.wide, scoring.model, scoring.lightgbm, scoring.cqr),
+    *(scoring.evaluate, serving.predictor, whole_job.large, whole_job.small),
 ]
 
 parser = argparse.ArgumentParser("python -m benchmarks")

@@ -1,12 +1,14 @@
 """Scoring and evaluation against crepes, MAPIE and plain groupBy."""
 
 import warnings
+from functools import partial
 
 import duckdb
 import joblib
 import numpy as np
 import pandas as pd
 from crepes import ConformalRegressor
+from lightgbm import LGBMRegressor
 from mapie.regression import ConformalizedQuantileRegressor, SplitConformalRegressor
 from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import HistGradientBoostingRegressor
@@ -74,7 +76,15 @@ def _columns_race(bench, carried):
     show(title, results, "writing pred +- 1")
 
 
-def _model_race(bench, title, losses, conformalizer, method, **options):
+def _boosting(**loss):
+    return HistGradientBoostingRegressor(early_stopping=False, random_state=0, **loss)
+
+
+def _split_conformal(models):
+    return SplitConformalRegressor(models["prediction"], confidence_level=0.9, prefit=True)
+
+
+def _model_race(bench, title, losses, conformalizer, method, learner=_boosting, **options):
     size, features = bench.rows // 10, data.FEATURES
     training, held_out = (
         pd.read_parquet(data.table(data.featured, CALIBRATION_ROWS, bench.seed + offset))
@@ -82,7 +92,7 @@ def _model_race(bench, title, losses, conformalizer, method, **options):
     )
     models, roles = {}, {}
     for role, loss in losses.items():
-        models[role] = HistGradientBoostingRegressor(early_stopping=False, random_state=0, **loss)
+        models[role] = learner(**loss)
         roles[role] = {"model": str(data.FOLDER / f"{role}.joblib")}
         joblib.dump(models[role].fit(training[features], training["y"]), roles[role]["model"])
     with warnings.catch_warnings(action="ignore"):  # MAPIE drops the feature names.
@@ -101,10 +111,12 @@ def _model_race(bench, title, losses, conformalizer, method, **options):
 
 
 def model(bench):
-    def conformalizer(models):
-        return SplitConformalRegressor(models["prediction"], confidence_level=0.9, prefit=True)
+    _model_race(bench, "one boosted model", {"prediction": {}}, _split_conformal, "absolute")
 
-    _model_race(bench, "one boosted model", {"prediction": {}}, conformalizer, "absolute")
+
+def lightgbm(bench):
+    learner = partial(LGBMRegressor, n_jobs=1, verbose=-1, random_state=0)
+    _model_race(bench, "LightGBM", {"prediction": {}}, _split_conformal, "absolute", learner)
 
 
 def cqr(bench):
