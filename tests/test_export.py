@@ -104,6 +104,13 @@ def test_derive_that_would_mean_something_else_is_refused(spark, sql, in_spark):
         assert engines.of_spark(found) == engines.of_spark(calibration.transform(rows))
 
 
+def test_arithmetic_on_decimals_is_refused(spark):
+    rows = spark.createDataFrame(ROWS).selectExpr("*", "cast(y AS decimal(38, 10)) AS price")
+    calibration = calibrate(rows, spec(derive={"d": "price * price >= 100"}, group_by="d"))
+    with pytest.raises(ConformalError, match="may mean something else"):
+        to_sql(engines.exported(calibration), "t", Dialect("duckdb"))
+
+
 def test_a_later_entry_reads_a_derived_nan_as_null(spark):
     rows = engines.on_spark(spark, engines.drawn(0, 300, False))
     derive = {"root": "sqrt(pred)", "big": "coalesce(root > 0.5, false)"}

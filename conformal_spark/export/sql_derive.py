@@ -117,7 +117,10 @@ def _is_portable(node: exp.Expr, kinds: Mapping[str, str]) -> bool:
         return kinds_in(node) <= {"date", "timestamp_ntz"}
     if isinstance(node, exp.Column):
         # Engines differ in which side of a comparison they convert.
-        return kinds_in(node) != {"float"}
+        return not any(kind == "float" or "collate" in kind for kind in kinds_in(node))
+    if isinstance(node, exp.Add | exp.Sub | exp.Mul):
+        # Spark rounds a decimal that would need more than 38 digits.
+        return not any(kind.startswith("decimal") for kind in kinds_in(node))
     if isinstance(node, exp.Div):
         # Spark divides decimals as decimals, and by zero as its settings say.
         is_whole = node.right.is_int and int(node.right.name or 0) > 0
