@@ -60,6 +60,18 @@ def test_the_sql_serves_as_a_view(export, tmp_path):
     assert row[:5] == ("a", 2, pytest.approx(-16), pytest.approx(20), "ok")
 
 
+@pytest.mark.parametrize("group", ["g", "is_a"])
+def test_a_tables_collation_merges_no_groups(export, tmp_path, group):
+    settings = {"derive": {"is_a": "g = 'a'"}, "group_by": group}
+    rows = labelled({"a": range(1, 20), "A": range(11, 30)})
+    export("cal.sql", "--table", "t", "--dialect", "duckdb", rows=rows, **settings).assert_exit(0)
+    database = duckdb.connect()
+    database.execute("CREATE TABLE t (g text COLLATE NOCASE, pred double)")
+    database.execute("INSERT INTO t VALUES ('a', 0), ('A', 0)")
+    found = database.execute((tmp_path / "cal.sql").read_text()).df()
+    assert sorted(zip(found.g, found.interval_upper.round(), strict=True)) == [("A", 28), ("a", 18)]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

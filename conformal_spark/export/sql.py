@@ -94,7 +94,7 @@ def _join(grouping: GroupTable, alias: str, keys: list[Sql], dialect: Dialect) -
     names = [f"key{index}" for index in range(len(keys))]
     conditions = []
     for index, (name, key) in enumerate(zip(names, keys, strict=True)):
-        ours, theirs = (dialect.cast(k, "string") for k in (key, Sql(dialect, f"{alias}.{name}")))
+        ours, theirs = (dialect.exact_text(k) for k in (key, Sql(dialect, f"{alias}.{name}")))
         # Unlike IS NOT DISTINCT FROM, this allows a hash join in PostgreSQL.
         with_null = "COALESCE('=' || {0}, '') = COALESCE('=' || {1}, '')"
         has_null = any(group[index] is None for group in grouping.groups)

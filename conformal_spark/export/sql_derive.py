@@ -140,6 +140,8 @@ def _is_portable(node: exp.Expr, kinds: Mapping[str, str]) -> bool:
 
 def _as_calibrated(value: Sql, kind: str, wants_nan: bool) -> Sql:
     """As the job gives a column to `derive`: in its calibrated type, with one kind of gap."""
+    if kind == "string":
+        return value.dialect.exact_text(value)
     if kind not in ("float", "double"):
         return value
     dialect = value.dialect

@@ -43,6 +43,11 @@ class Dialect:
         spelled = kind.upper() if self.name == "spark" else others.get(kind, kind.upper())
         return self.sql(f"CAST({{}} AS {spelled})", value)
 
+    def exact_text(self, value: Any) -> "Sql":
+        """Without the column's collation, under which different text may be equal."""
+        text = self.cast(value, "string")
+        return text if self.name == "spark" else self.sql('({} COLLATE "C")', text)
+
     def spell(self, value: Any) -> str:
         """A constant, or `Sql` as it is. A double goes as text, since a plain one is a decimal."""
         if isinstance(value, Sql):
