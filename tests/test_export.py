@@ -58,6 +58,9 @@ def test_the_sql_serves_as_a_view(export, tmp_path):
     database.execute("CREATE VIEW bounded AS " + (tmp_path / "cal.sql").read_text())
     [row] = database.execute("FROM bounded").fetchall()
     assert row[:5] == ("a", 2, pytest.approx(-16), pytest.approx(20), "ok")
+    database.execute("ALTER TABLE orders ADD interval_upper double")
+    with pytest.raises(duckdb.BinderException, match="interval_upper"):
+        database.execute("CREATE VIEW again AS " + (tmp_path / "cal.sql").read_text())
 
 
 @pytest.mark.parametrize("group", ["g", "is_a"])

@@ -42,6 +42,10 @@ def to_sql(calibration: Portable, table: str, dialect: Dialect) -> str:
     for columns in spec.answer_columns:
         issued[columns["status"]] = dialect.sql(f"CASE {{}} {names} END", issued[columns["status"]])
     issued["calibration_id"] = dialect.cast(calibration.id, "string")
+    if dialect.name == "duckdb":
+        # Its views rename a repeated column, and the table's old values would keep the name.
+        twins = ", ".join(f"0 AS {name}" for name in issued)
+        joins.append(f"CROSS JOIN (SELECT {twins}) AS must_be_new\nWHERE {' + '.join(issued)} = 0")
     selected = (f"{dialect.spell(value)} AS {name}" for name, value in issued.items())
     lines = ["SELECT", ",\n".join(f"  {one}" for one in (f"{_ROWS}.*", *selected))]
     return "\n".join([*lines, f"FROM {_table_name(table, dialect)} AS {_ROWS}", *joins, ""])
