@@ -90,6 +90,15 @@ def test_what_export_refuses(export, tmp_path, arguments, message):
     assert not (tmp_path / arguments[0]).exists()
 
 
+def test_an_export_replaces_only_an_export(export, tmp_path):
+    for _ in range(2):
+        export("cal.json").assert_exit(0)
+    (tmp_path / "cal.json").write_text('{"g": "a"}')
+    export("cal.json").assert_refused("is no export")
+    assert (tmp_path / "cal.json").read_text() == '{"g": "a"}'
+    export("out/thresholds/cal.json").assert_refused("as a part of")
+
+
 def test_too_many_thresholds_are_refused(export, monkeypatch):
     monkeypatch.setattr("conformal_spark.export.collecting.MAX_THRESHOLDS", 1)
     export("cal.json").assert_refused("2 thresholds", "up to 1")
