@@ -141,3 +141,17 @@ def test_another_output_contradicts_the_calibration(cli, source, tmp_path):
     inputs = dict.fromkeys(["calibration", "scoring"], source("cal", labelled({"a": range(30)})))
     cli("calibrate", prediction=model | {"output": 0}, inputs=inputs).assert_exit(0)
     cli("score", prediction=model | {"output": 1}, inputs=inputs).assert_refused("contradicts")
+
+
+def test_a_time_zone_that_changes_after_transform_stops_the_job(spark, setting):
+    hour = FunctionTransformer(lambda rows: rows.x.dt.hour.to_frame())
+    model = make_pipeline(hour, LinearRegression())
+    model.fit(pd.DataFrame({"x": pd.to_datetime([0, 1], unit="h")}), [0, 1])
+    setting("spark.sql.session.timeZone", "UTC")
+    rows = spark.range(1, 20).selectExpr("timestamp_seconds(72000) AS x", "20 + id AS y")
+    calibration = calibrate(rows, spec(prediction={"model": model, "features": "x"}))
+    scored = calibration.transform(rows)
+    assert ends(scored.first()) == TWENTY
+    setting("spark.sql.session.timeZone", "Asia/Tokyo")
+    with pytest.raises(Exception, match="time zone has changed"):
+        scored.collect()

@@ -17,7 +17,7 @@ from conformal_spark.models.python_model import PythonModel, predict_all
 from conformal_spark.settings.names import columns_of
 from conformal_spark.settings.roles import output_column
 from conformal_spark.spark import columns
-from conformal_spark.spark.frames import sql_name
+from conformal_spark.spark.frames import fail, sql_name
 from conformal_spark.spark.model_files import for_executors
 
 Arrays = dict[str, NDArray]
@@ -37,6 +37,11 @@ def _feature(frame: DataFrame, name: str, kind: str) -> list[Column]:
         from pyspark.ml.functions import vector_to_array  # pyspark.ml is slow to import.
 
         return [F.when(value.isNotNull(), vector_to_array(value))]
+    if kind == "timestamp":
+        # Arrow reads the session's zone when the job runs, which is after it was checked.
+        zone = frame.sparkSession.conf.get("spark.sql.session.timeZone")
+        changed = fail("The session's time zone has changed since `transform`. Set it back.")
+        value = F.when(F.current_timezone() != zone, changed).otherwise(value)
     is_untyped = columns.value_kind(frame, name) == "void"
     return [value.cast(kind) if kind == "double" or is_untyped else value]
 
