@@ -11,9 +11,10 @@ from conformal_spark.errors import ConformalError, first_line
 from conformal_spark.settings.names import asks_for_nan, folded, mentions
 from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
-from conformal_spark.spark.expressions import analyse
+from conformal_spark.spark.expressions import analyse, unlogged
 
 
+@unlogged()
 def with_derived(
     frame: DataFrame, spec: Spec, needed: Iterable[str], keeps_nan: bool = False
 ) -> DataFrame:

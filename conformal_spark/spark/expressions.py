@@ -2,8 +2,9 @@
 
 import contextlib
 import io
+import logging
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from pyspark.errors import PySparkException
@@ -51,6 +52,18 @@ def plan_of(frame: DataFrame) -> str:
     return printed.getvalue()
 
 
+@contextlib.contextmanager
+def unlogged() -> Iterator[None]:
+    """For trying SQL that may well fail: PySpark 4 logs each analysis error, even a caught one."""
+    before = logging.root.manager.disable
+    logging.disable(max(before, logging.ERROR))
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+@unlogged()
 def analyse(spark: SparkSession, types: Types, expressions: Mapping[str, str]) -> Analysis | None:
     """Named expressions, in order, over columns of these types. None if Spark refuses one."""
     sql = " ".join(expressions.values())
