@@ -66,6 +66,7 @@ def as_key(value: Any, name: str, kind: str) -> Any:
         is_exact = not isinstance(value, float | np.floating) or _step_after(value) <= 1
         if is_exact and value == int(value):
             return int(value)
+    value = pd.Timestamp(value) if isinstance(value, np.datetime64) else value
     if kind == "date" and isinstance(value, date):
         if not isinstance(value, datetime):
             return value
@@ -148,7 +149,9 @@ def as_feature(
 def _local_times(values: pd.Series, name: str, time_zone: str | None) -> pd.Series:
     has_zone = any(value.tzinfo for value in values.dropna()[:1])
     if has_zone != bool(time_zone) and values.notna().any():
-        found, wanted = ("zoned", "local times") if has_zone else ("local", "times with a zone")
+        found, wanted = (
+            ("zoned", "local times") if has_zone else ("local", f"times with a zone ({time_zone})")
+        )
         raise _other_kind(name, found, wanted)
     times = pd.to_datetime(values, utc=has_zone).reset_index(drop=True)
     return times.dt.tz_convert(time_zone).dt.tz_localize(None) if has_zone else times

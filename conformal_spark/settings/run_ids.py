@@ -22,6 +22,7 @@ def now() -> str:
 
 
 def checked(run_id: str) -> str:
+    run_id = str(run_id)  # The API may be given a number or a date.
     if not re.fullmatch(r"[!-~]([ -~]{0,78}[!-~])?", run_id) or run_id.startswith("__"):
         raise ConformalError(
             f"{run_id!r:.100} cannot be a run id. Use 1 to 80 printable ASCII characters that do "
