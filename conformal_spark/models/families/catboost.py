@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from conformal_spark.errors import require_extra
-from conformal_spark.models.families.generic import Family, are_real
+from conformal_spark.models.families.generic import Family
 
 
 def load_file(payload: bytes) -> Any:
@@ -16,14 +16,12 @@ def load_file(payload: bytes) -> Any:
 class CatBoost(Family):
     reads_by_name = False
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        names = tuple(self.estimator.feature_names_ or ())
-        return names if are_real(names) else ()
+    def _own_names(self) -> list[str]:
+        return list(self.estimator.feature_names_ or ())
 
     @property
     def width(self) -> int:
-        return len(self.estimator.feature_names_ or ())
+        return len(self._own_names())
 
     def prepared(self, features: pd.DataFrame) -> Any:
         features = self.spread(features)

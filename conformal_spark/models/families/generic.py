@@ -27,9 +27,13 @@ class Family:
 
     @property
     def names(self) -> tuple[str, ...]:
-        """The features that it records, in its order."""
-        names = tuple(map(str, getattr(self.estimator, "feature_names_in_", ())))
-        return names if are_real(names) else ()
+        """The features that it records, in its order. Fitted on an array, it only numbers them."""
+        names = tuple(map(str, self._own_names()))
+        are_numbers = (name in (str(at), f"Column_{at}", f"f{at}") for at, name in enumerate(names))
+        return () if all(are_numbers) else names
+
+    def _own_names(self) -> Sequence[Any]:
+        return getattr(self.estimator, "feature_names_in_", ())
 
     @property
     def width(self) -> int | None:
@@ -101,11 +105,6 @@ class Family:
 def library_of(part: Any) -> str:
     """The package that an object's class, or a function, comes from."""
     return (getattr(part, "__module__", None) or type(part).__module__).partition(".")[0]
-
-
-def are_real(names: Sequence[str]) -> bool:
-    """Fitted on an array, a booster numbers its features."""
-    return any(name not in (str(at), f"Column_{at}", f"f{at}") for at, name in enumerate(names))
 
 
 def codes_of(values: pd.Series, categories: Sequence[Any]) -> NDArray[np.intp]:

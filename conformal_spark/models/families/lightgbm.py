@@ -9,13 +9,7 @@ import pandas as pd
 
 from conformal_spark.errors import require_extra
 from conformal_spark.models.base import Unsuitable
-from conformal_spark.models.families.generic import (
-    Family,
-    agreed,
-    are_real,
-    ask_for_categories,
-    coded_matrix,
-)
+from conformal_spark.models.families.generic import Family, agreed, ask_for_categories, coded_matrix
 
 
 def load_file(payload: bytes) -> Any:
@@ -30,10 +24,8 @@ class LightGbm(Family):
     def _booster(self) -> Any:
         return getattr(self.estimator, "booster_", self.estimator)
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        names = tuple(self._booster.feature_name())
-        return names if are_real(names) else ()
+    def _own_names(self) -> list[str]:
+        return list(self._booster.feature_name())
 
     @property
     def width(self) -> int:

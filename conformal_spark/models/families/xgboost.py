@@ -7,13 +7,7 @@ import pandas as pd
 
 from conformal_spark.errors import require_extra
 from conformal_spark.models.base import Unsuitable
-from conformal_spark.models.families.generic import (
-    Family,
-    agreed,
-    are_real,
-    ask_for_categories,
-    coded_matrix,
-)
+from conformal_spark.models.families.generic import Family, agreed, ask_for_categories, coded_matrix
 
 
 def load_file(payload: bytes) -> Any:
@@ -37,10 +31,8 @@ class XgBoost(Family):
         booster.set_param("nthread", 1)
         return booster
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        names = tuple(self._booster.feature_names or ())
-        return names if are_real(names) else ()
+    def _own_names(self) -> list[str]:
+        return list(self._booster.feature_names or ())
 
     @property
     def width(self) -> int:
