@@ -1,7 +1,7 @@
 """Every method that the columns allow, marginal and Mondrian, on the same rows."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from conformal_spark.audit.auditing import evaluate
+from conformal_spark.audit.variants import BINS, BINS_NAME, binned, given_methods, learned_scale
 from conformal_spark.models.base import Model
 from conformal_spark.settings.names import OVERALL, distinct_names, folded
 from conformal_spark.settings.roles import METHOD_ROLES, ROLES
@@ -22,7 +23,6 @@ from conformal_spark.thresholds.fitted import Fitted
 from conformal_spark.thresholds.fitting import essentials, is_usable, score_of
 from conformal_spark.thresholds.table import Thresholds
 
-_BINS = 5
 _ROWS_TO_LEARN = 500
 
 
@@ -31,24 +31,6 @@ class Variant(NamedTuple):
     thresholds: str
     coverage: DataFrame
     settings: Mapping[str, Any] | None  # what to write in the config, if it can be written
-
-
-def method_settings(spec: Spec) -> dict[str, dict[str, Any]]:
-    """By name, the settings of each method that the roles allow."""
-    found: dict[str, dict[str, Any]] = {
-        method: {"method": method}
-        for method, roles in METHOD_ROLES.items()
-        if all(getattr(spec, role) for role in roles)
-    }
-    if learn_from := getattr(spec.scale, "learn_from", ()):
-        del found["normalized"]
-    if spec.prediction:
-        columns_known = learn_from or spec.features or getattr(spec.prediction, "features", ())
-        searched = spec.inputs_behind([*spec.discover, *spec.key_columns])
-        prediction = spec.replace(method="absolute").role_columns["prediction"]
-        names = distinct_names(columns_known or searched or [prediction])
-        found["learned scale"] = {"method": "normalized", "scale": {"learn_from": names}}
-    return found
 
 
 def context_of(calibration_rows: DataFrame, variants: Sequence[Spec]) -> Context:
@@ -68,67 +50,56 @@ def compare(
     context: Context,
     models: Mapping[str, Model],
     tolerance: float | None,
-) -> Iterator[Variant]:
+) -> list[Variant]:
     """`spec` has one alpha. Without `group_by`, Mondrian groups by the first of `segments`."""
     groups = spec.group_by or next(iter([*spec.also_protect, *spec.segments]), ())
-    methods = _learnable(method_settings(spec), context)
-    specs = [spec.replace(**settings) for settings in methods.values()]
-    roles = {
-        role: name
-        for one in specs
-        for role, name in one.role_columns.items()
-        if not _is_learned(one, role)
-    }
+    methods, learned = given_methods(spec), learned_scale(spec, context.column_types)
+    roles = {}
+    for settings in methods.values():
+        roles |= spec.replace(**settings).role_columns
     read = [*roles.values(), *(bins.of for bins in spec.bins.values())]
-    read += methods.get("learned scale", {}).get("scale", {}).get("learn_from", ())
-    fit_on, judge_on = (
-        _narrowed(rows, spec, context, models, [*keys, *read])
-        for rows, keys in (
-            (calibration_rows, [*spec.group_columns, *groups]),
-            (evaluation_rows, list(spec.key_columns)),
-        )
+    read += [name for settings in learned.values() for name in settings["scale"]["learn_from"]]
+    fit_on = _narrowed(
+        calibration_rows, spec, context, models, [*spec.group_columns, *groups, *read]
     )
+    judge_on = _narrowed(evaluation_rows, spec, context, models, [*spec.key_columns, *read])
+    can_learn = fit_on.count() >= _ROWS_TO_LEARN
+    methods |= learned if can_learn else {}
+    first = next(iter(methods))
     base = spec.replace(
         **dict.fromkeys(ROLES) | roles,
-        method=specs[0].method,
+        method=first,
         segments=spec.reported[1:][:64],
         features=(),
         derive={},
         discover=(),
         engine="auto",
     )
+    variants: list[Variant] = []
 
-    def tried(method: str, thresholds: str, /, **more: Any) -> tuple[Fitted, Variant]:
-        settings = methods[method] | more
+    def attempt(method: str, title: str, more: Mapping[str, Any]) -> Fitted:
+        settings = {**methods[method], **more}
         fitted = Fitted.fit(fit_on, base.replace(**settings), {})
-        return fitted, Variant(method, thresholds, evaluate(fitted, judge_on, tolerance), settings)
+        variants.append(Variant(method, title, evaluate(fitted, judge_on, tolerance), settings))
+        return fitted
 
-    first, variants = next(iter(methods)), []
-    rows = fit_on.count()
-    for method in (name for name in methods if name != "learned scale" or rows >= _ROWS_TO_LEARN):
-        marginal, variant = tried(method, "marginal", group_by=[], also_protect=[])
-        variants.append(variant)
+    for method in methods:
+        marginal = attempt(method, "marginal", {"group_by": [], "also_protect": []})
         if not groups:
             continue
-        mondrian, variant = tried(method, f"by {', '.join(groups)}", group_by=list(groups))
-        variants.append(variant)
+        mondrian = attempt(method, f"by {', '.join(groups)}", {"group_by": list(groups)})
         if method == first and (reflex := _lowered_alpha(marginal, mondrian, fit_on)):
             widened, alpha = reflex
-            name = f"marginal, alpha lowered to {alpha:.2g}"
-            variants.append(Variant(method, name, evaluate(widened, judge_on, tolerance), None))
-    name, binned = "predicted_band", next(iter(specs[0].role_columns.values()))
-    is_free = not (name in spec.bins or columns.has_column(calibration_rows, name))
-    if rows >= _ROWS_TO_LEARN and is_free and len(spec.group_by) < 16:
-        bins = {
-            n: one.model_dump(exclude_defaults=True, mode="json") for n, one in spec.bins.items()
-        }
-        bins[name] = {"of": binned, "count": _BINS}
-        title = f"by {', '.join([*spec.group_by, f'{_BINS} bins of {binned}'])}"
-        variants.append(tried(first, title, bins=bins, group_by=[*spec.group_by, name])[1])
-    yield from variants
-    if not spec.whole_numbers and _is_whole(fit_on, spec) and (chosen := best(variants)).settings:
-        title = f"{chosen.thresholds}, whole numbers"
-        yield tried(chosen.method, title, **chosen.settings, whole_numbers=True)[1]
+            title = f"marginal, alpha lowered to {alpha:.2g}"
+            variants.append(Variant(method, title, evaluate(widened, judge_on, tolerance), None))
+    if can_learn and BINS_NAME not in [*spec.bins, *spec.derive, *calibration_rows.columns]:
+        column = roles[METHOD_ROLES[first][0]]
+        title = f"by {', '.join([*spec.group_by, f'{BINS} bins of {column}'])}"
+        attempt(first, title, binned(spec, column))
+    if not spec.whole_numbers and _is_whole(fit_on, spec):
+        method, title, _, chosen = best(variants)
+        attempt(method, f"{title}, whole numbers", {**(chosen or {}), "whole_numbers": True})
+    return variants
 
 
 def best(variants: Iterable[Variant]) -> Variant:
@@ -141,21 +112,6 @@ def best(variants: Iterable[Variant]) -> Variant:
         return rows[0].n_unbounded + rows[0].n_no_interval, rows[0].interval_score
 
     return min((variant for variant in variants if variant.settings), key=cost)
-
-
-def _is_learned(spec: Spec, role: str) -> bool:
-    return bool(getattr(spec.roles[role], "learn_from", ()))
-
-
-def _learnable(methods: dict[str, dict[str, Any]], context: Context) -> dict[str, dict[str, Any]]:
-    """Without the features of types that a scale cannot be learned from."""
-    if learned := methods.get("learned scale"):
-        names = learned["scale"]["learn_from"]
-        usable = [n for n in names if context.column_types.get(n, "double") in columns.LEARNABLE]
-        learned["scale"]["learn_from"] = usable
-        if not usable:
-            del methods["learned scale"]
-    return methods
 
 
 def _is_whole(rows: DataFrame, spec: Spec) -> bool:

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
-from conformal_spark.audit.comparison import best, compare, context_of, method_settings
+from conformal_spark.audit.comparison import best, compare, context_of
+from conformal_spark.audit.variants import given_methods, learned_scale
 from conformal_spark.errors import ConformalError
 from conformal_spark.inputs.needs import Needs, needs_of
 from conformal_spark.models.base import Model, training_records
@@ -23,12 +24,13 @@ def compare_methods(job: Job) -> None:
         )
     spec = job.config.spec.only(0)
     models: dict[str, Model] = {}
-    for settings in method_settings(spec).values():
+    for settings in given_methods(spec).values():
         one = spec.replace(**settings)
         if one.model_roles.keys() - models.keys():
             models |= load_models(SparkModelFiles(job.spark), one)
     spec = spec.replace(**{role: model.reference for role, model in models.items()})
-    variants = [resolved(spec.replace(**one), {}) for one in method_settings(spec).values()]
+    methods = given_methods(spec) | learned_scale(spec, {})
+    variants = [resolved(spec.replace(**settings), {}) for settings in methods.values()]
 
     def needs(context: Context | None) -> Needs:
         each = [needs_of(v, labelled=True, audited=True, context=context) for v in variants]
@@ -44,7 +46,7 @@ def compare_methods(job: Job) -> None:
     apart = Independence(job)
     apart.use_training(training_records(models))
     apart.check(["calibration", "evaluation"])
-    tried = list(compare(fit_on, judge_on, spec, context, models, job.config.gate.tolerance))
+    tried = compare(fit_on, judge_on, spec, context, models, job.config.gate.tolerance)
     results = [(one.method, one.thresholds, Highlights.of(one.coverage)) for one in tried]
     if not any(row.n for row in results[0][2].overall):
         raise ConformalError(NOTHING_TO_EVALUATE)
