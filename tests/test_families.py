@@ -1,5 +1,6 @@
 """Each family of models gives the library's own predictions, with the real libraries."""
 
+import hashlib
 import json
 from functools import cache
 
@@ -20,6 +21,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from conformal_spark import ConformalError, Predictor, calibrate
+from conformal_spark.models.files import ModelFiles
+from conformal_spark.models.loading import Calibrated, load_models
 from tests import real_data
 from tests.support import spec, stored
 
@@ -220,3 +223,15 @@ def test_changed_mlflow_code_is_another_model(cli, source, mlflow, tmp_path):
     cli("calibrate", **settings).assert_exit(0)
     (tmp_path / "m/code/helper.py").write_text("changed = True")
     cli("score", **settings).assert_refused("not the one that was calibrated")
+
+
+def test_an_mlflow_model_still_has_the_hash_that_format_1_stored(mlflow, tmp_path):
+    (tmp_path / "helper.py").write_text("")
+    options = {"code_paths": [str(tmp_path / "helper.py")], "serialization_format": "cloudpickle"}
+    mlflow.sklearn.save_model(
+        encoder_model()[0], str(tmp_path / "m"), pip_requirements=[], **options
+    )
+    hashes = {"prediction": hashlib.sha256((tmp_path / "m/model.pkl").read_bytes()).hexdigest()}
+    settings = spec(prediction={"model": tmp_path / "m", "features": ["carrier", "dep_delay"]})
+    [model] = load_models(ModelFiles(), settings, Calibrated(hashes)).values()
+    assert (model.sha256, model.reference.null_as_none) == (hashes["prediction"], ())
