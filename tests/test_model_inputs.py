@@ -122,14 +122,23 @@ def test_a_file_that_is_named_as_data_is_never_unpickled(spark, tmp_path):
     assert not (tmp_path / "log").exists()
 
 
-def test_an_estimator_in_memory_is_saved_with_its_calibration(cli, source, spark, tmp_path):
+def saved_from_memory(spark, folder):
     model = LinearRegression().fit(pd.DataFrame({"x": [0, 1]}), [0, 20])
     model.ballast_ = np.random.default_rng(0).bytes(3 * 2**20)
     rows = labelled({"a": range(21, 40)}).assign(x=1.0)
-    calibrate(spark.createDataFrame(rows), spec(prediction=model)).save(tmp_path / "out", "v1")
+    calibrate(spark.createDataFrame(rows), spec(prediction=model)).save(folder / "out", "v1")
+    return rows
+
+
+def test_a_large_estimator_in_memory_is_saved_and_loaded(spark, tmp_path):
+    rows = saved_from_memory(spark, tmp_path)
     loaded = load(spark, tmp_path / "out")
     assert ends(loaded.transform(spark.createDataFrame(rows)).first()) == TWENTY
     assert ends(engines.predictor_of(loaded, tmp_path).predict({"x": 1})) == TWENTY
+
+
+def test_the_job_scores_with_an_estimator_that_a_notebook_saved(cli, source, spark, tmp_path):
+    rows = saved_from_memory(spark, tmp_path)
     inputs = {"scoring": source("new", rows)}
     cli("score", "--run-id", "v2", prediction={"model": "(stored)"}, inputs=inputs).assert_exit(0)
     assert ends(stored(tmp_path / "out", "intervals").iloc[0]) == TWENTY

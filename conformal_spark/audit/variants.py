@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from conformal_spark.settings.names import distinct_names
-from conformal_spark.settings.roles import METHOD_ROLES
+from conformal_spark.settings.roles import METHOD_ROLES, ModelRef
 from conformal_spark.settings.spec import Spec
 from conformal_spark.spark.columns import LEARNABLE
 
@@ -19,7 +19,7 @@ def given_methods(spec: Spec) -> dict[str, Settings]:
         method: {"method": method}
         for method, roles in METHOD_ROLES.items()
         if all(getattr(spec, role) for role in roles)
-        and not ("scale" in roles and getattr(spec.scale, "learn_from", ()))
+        and not ("scale" in roles and isinstance(spec.scale, ModelRef) and spec.scale.learn_from)
     }
 
 

@@ -1,5 +1,6 @@
 """A standalone master and two workers, whose Pythons cannot see the checkout."""
 
+import re
 import shutil
 from contextlib import ExitStack
 
@@ -106,6 +107,20 @@ def test_the_three_jobs_run_with_a_model(cluster, source, tmp_path):
     intervals = stored(tmp_path / "out", "intervals").sort_values("id")
     np.testing.assert_allclose(intervals.interval_upper, model.predict(new[["x"]]) + new.g.map(q))
     assert all(list((home / worker).glob("app-*")) for worker in ("first", "second"))
+
+
+def test_a_large_model_fits_the_default_heap_and_reaches_each_executor_once(
+    cluster, source, tmp_path
+):
+    url, _, home = cluster
+    env, training = ship(tmp_path, source), noisy(100, 9)
+    model = Ridge().fit(training[["x"]], training.y)
+    model.ballast_ = np.zeros(400 * 2**20, np.uint8)
+    joblib.dump(model, tmp_path / "shipped/model.joblib")
+    assert "worst segment" in call(*submission(url, tmp_path, "run", "1"), cwd=tmp_path, env=env)
+    for worker in ("first", "second"):
+        [log] = max((home / worker).glob("app-*")).glob("*/stderr")
+        assert len(re.findall(r"Executor: Fetching \S+/conformal-\w{64}", log.read_text())) == 1
 
 
 def test_a_worker_killed_mid_job_changes_nothing(cluster, cli, source, tmp_path, monkeypatch):

@@ -21,7 +21,8 @@ OLD = ROOT / ".venv-spark35/bin"
 def test_the_core_passes_on_pyspark_3_5():
     files = ("known_answers", "quantiles", "cli", "input_files", "models", "trees", "audit")
     files += ("context", "as_written", "shared_rows", "stored_runs", "gate", "api", "engines")
-    paths = [f"tests/test_{name}.py" for name in files]
+    paths = [f"tests/test_{name}.py" for name in (*files, "model_inputs")]
+    paths.append("tests/test_narrower.py::test_the_job_stores_what_it_learned")
     slow = "not rarely and not finds_late and not any_company and not too_many"
     call(
         OLD / "python",
@@ -66,6 +67,8 @@ def test_the_api_passes_on_spark_connect_with_only_the_client_installed(tmp_path
             "tests/test_models.py::test_a_model_gives_the_intervals_of_its_predictions",
             "tests/test_audit.py::test_discovery_reports_a_weak_slice_and_nothing_where_there_is_none",
             "tests/test_api.py::test_a_calibration_is_saved_and_loaded",
+            "tests/test_narrower.py::test_bins_and_a_scale_of_a_models_predictions",
+            "tests/test_model_inputs.py::test_a_large_estimator_in_memory_is_saved_and_loaded",
             "tests/test_api.py::test_a_pandas_frame_is_explained",
             cwd=ROOT,
             env=harness.environment(CLIENT, CONFORMAL_TEST_REMOTE=f"sc://127.0.0.1:{port}"),
