@@ -45,6 +45,17 @@ def test_equal_values_share_a_learned_bin(spark):
     assert sizes["<1"] == pytest.approx(0.9 * 2100, rel=0.03)
 
 
+def test_learned_edges_are_short_and_hold_in_either_precision(spark):
+    rows = spark.range(2000).selectExpr("float((id % 8) / 10) AS x", "0D AS pred", "0D AS y")
+    settings = spec(bins={"b": {"of": "x", "count": 40}}, group_by="b")
+    calibration = calibrate(rows, settings)
+    assert calibration.spec.bins["b"].cuts == (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7)
+    as_typed = rows.withColumn("x", rows.x.cast("string").cast("double"))
+    first, second = (calibration.transform(one).toPandas().b for one in (rows, as_typed))
+    assert list(first) == list(second)
+    assert first.nunique() == 8
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from decimal import ROUND_FLOOR, Context, Decimal
 from itertools import pairwise
 from typing import Annotated, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field, FiniteFloat
 
 from conformal_spark.outputs.ops import Ops
@@ -46,10 +48,31 @@ class Bins(Section):
             return ["all"]
         return [f"<{cuts[0]}", *(f"{a} to <{b}" for a, b in pairwise(cuts)), f">={cuts[-1]}"]
 
+    def learned_on(self, values: NDArray[np.float64]) -> "Bins":
+        """With edges at quantiles of finite values. Equal values share a bin, and none is empty."""
+        assert self.count
+        values = np.sort(values)
+        quantiles = np.unique(values[np.arange(1, self.count) * len(values) // self.count])
+        firsts = np.searchsorted(values, quantiles)
+        edges = [_short_edge(float(values[at - 1]), float(values[at])) for at in firsts if at]
+        return Bins(of=self.of, count=self.count, learned_edges=tuple(edges))
+
     def position(self, ops: Ops, value: Any) -> Any:
         """Of a double's bin in `labels`; -1 for null and NaN."""
         reached = [ops.where(_reaches(value, cut), 1, 0) for cut in self.cuts]
         return ops.where(ops.absolute(value) <= math.inf, _total(reached), -1)
+
+
+def _short_edge(below: float, value: float) -> float:
+    """A number with few digits that parts the two, also when the next input has other precision."""
+    with np.errstate(over="ignore"):
+        single = np.float32(value)
+    meant = Decimal(str(single) if float(single) == value and value % 1 else repr(value))
+    for digits in range(4, 18):
+        edge = float(Context(digits, ROUND_FLOOR).plus(meant))
+        if edge > below and not _reaches(below, edge):
+            return edge
+    return value
 
 
 def _reaches(value: Any, edge: float) -> Any:

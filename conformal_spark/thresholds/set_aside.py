@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
@@ -123,14 +122,10 @@ def _learned_scale(aside: DataFrame, spec: Spec, scale: ModelRef, total: int) ->
 
 
 def _learned_bins(aside: DataFrame, name: str, bins: Bins, total: int) -> Bins:
-    """The edges are values that occur, so equal values share a bin and no bin is empty."""
-    assert bins.count
     value = columns.number(aside, bins.of)
     found: Any = aside.where(F.abs(value) < np.inf).select(value).toPandas()
     _refuse_too_few(len(found), total, f"bins.{name}")
-    values = np.sort(found.iloc[:, 0].to_numpy())
-    edges = pd.unique(values[np.arange(1, bins.count) * len(values) // bins.count])
-    return Bins(of=bins.of, count=bins.count, learned_edges=edges[edges > values[0]].tolist())
+    return bins.learned_on(found.iloc[:, 0].to_numpy())
 
 
 def _refuse_too_few(usable: int, total: int, setting: str) -> None:
