@@ -107,6 +107,25 @@ def test_the_job_stores_what_it_learned(cli, source, tmp_path):
         cli("score", "--set", change, **settings).assert_refused("contradicts")
 
 
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({}, None), ({"b": "B"}, "an unseen or rare value"), ({"a": None}, "no value")],
+)
+def test_renamed_values_of_a_text_feature_fail_the_gate(cli, source, change, message):
+    def rows(seed):
+        # Neither many rare values nor a new day is a change.
+        codes = np.random.default_rng(seed).integers(0, 900, 3000).astype(str)
+        return noisy(3000, seed).assign(code=codes, day=f"2026-03-0{seed + 1}")
+
+    inputs = {"calibration": source("cal", rows(0))}
+    inputs["scoring"] = source("new", rows(1).replace({"g": change}))
+    settings = {"scale": {"learn_from": ["code", "day", "g"]}, "inputs": inputs}
+    cli("calibrate", **settings).assert_exit(0)
+    done = cli("score", **settings)
+    done.assert_exit(*((3, "feature 'g'", message) if message else [0]))
+    cli("score", **settings, gate={"max_unfamiliar_share": 0.6}).assert_exit(0)
+
+
 def test_bins_and_a_scale_of_a_models_predictions(spark, tmp_path):
     rows, new = noisy(3000, 0), noisy(200, 1).drop(columns="pred")
     model = LinearRegression().fit(rows[["x"]], rows.pred)

@@ -9,7 +9,8 @@ from pyspark.sql import functions as F
 from conformal_spark.errors import listed
 from conformal_spark.settings.job import Gate
 from conformal_spark.settings.names import grouping_name
-from conformal_spark.stats.fallbacks import FEWEST_ROWS, MARGIN, surprise
+from conformal_spark.stats.fallbacks import FEWEST_ROWS, MARGIN, is_excess, surprise
+from conformal_spark.thresholds.familiar import unfamiliar_rows
 from conformal_spark.thresholds.fitted import Fitted
 from conformal_spark.thresholds.groups import calibration_rows_by_size, with_calibration_size
 
@@ -85,4 +86,25 @@ def _surprises(calibration: Fitted, sized: DataFrame) -> list[str]:
                     f"{fate}, where the calibration predicts {expected:.1%}."
                 )
                 break
+    return found
+
+
+def unfamiliar_failures(calibration: Fitted, gate: Gate, frame: DataFrame, rows: int) -> list[str]:
+    """A model gives no sign that it takes a renamed value for a missing one."""
+    if gate.fail_on == "never" or not calibration.familiar:
+        return []
+    frame, found = calibration.context.reproduced(frame, calibration.spec, ()), []
+    for name, nulls, strangers in unfamiliar_rows(frame, calibration.familiar):
+        known = calibration.familiar[name]
+        for count, expected, state in (
+            (strangers, known.strangers, "an unseen or rare value"),
+            (nulls, known.nulls, "no value"),
+        ):
+            excess = count / rows - expected / known.rows
+            if excess > gate.max_unfamiliar_share and is_excess(expected, known.rows, count, rows):
+                found.append(
+                    f"In the feature '{name}', {count / rows:.1%} of the rows have {state}, where "
+                    f"the calibration predicts {expected / known.rows:.1%}. Check the values' "
+                    "spelling, calibrate again, or raise `gate.max_unfamiliar_share`."
+                )
     return found

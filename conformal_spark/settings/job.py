@@ -131,6 +131,7 @@ class Gate(Section):
     fail_on: Annotated[Literal["guaranteed", "any", "never"], AnyCase] = "guaranteed"
     tolerance: Annotated[float, Field(ge=0, lt=1)] | None = None
     max_unbounded_share: Annotated[float, Field(ge=0, le=1)] | None = None
+    max_unfamiliar_share: Annotated[float, Field(ge=0.05, le=1)] = 0.1
     min_labelled_share: Annotated[float, Field(ge=0, le=1)] = 0
     max_age_days: Annotated[float, Field(ge=0)] | None = None
 

@@ -26,7 +26,7 @@ def surprise(calibrated: RowsBySize, new: RowsBySize, needed: int) -> float | No
         # Groups of exactly `needed` rows are no excuse for values that were never seen.
         (small + singletons, new.get(0, 0), 0),
     ):
-        if _is_excess(expected, total, found, rows, 1 + noise / max(expected, needed)):
+        if is_excess(expected, total, found, rows, 1 + noise / max(expected, needed)):
             return expected / total
     return None
 
@@ -35,7 +35,7 @@ def _below(rows: RowsBySize, needed: int) -> int:
     return sum(count for size, count in rows.items() if size < needed)
 
 
-def _is_excess(expected: int, total: int, found: int, rows: int, inflation: float) -> bool:
+def is_excess(expected: int, total: int, found: int, rows: int, inflation: float = 1) -> bool:
     """Fisher's exact test, on a calibration that counts for fewer rows by `inflation`."""
     if expected >= total or found - rows * expected / total < FEWEST_ROWS:
         return False

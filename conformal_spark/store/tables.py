@@ -95,6 +95,7 @@ SCHEMAS = {
         ("empty_texts", T.ArrayType(_TEXT), "For calibrate: the columns that held empty strings"),
         ("row_sample", _TEXT, "For calibrate: hashes of about 1,000 rows, to know them by later"),
         ("trained_on", T.ArrayType(_TEXT), "For calibrate: where `train` read, and such hashes"),
+        ("familiar_values", _TEXT, "For calibrate: hashes of the text features' common values"),
     ),
 }
 TABLES = ("thresholds", "intervals", "coverage", "discoveries", "stored_models", "runs")

@@ -19,6 +19,7 @@ from conformal_spark.spark import columns
 from conformal_spark.store.models import as_rows
 from conformal_spark.tasks.job import Job
 from conformal_spark.tasks.stored import InUse
+from conformal_spark.thresholds.familiar import to_json
 from conformal_spark.thresholds.fitted import Fitted
 from conformal_spark.thresholds.fitting import row_counts
 
@@ -51,6 +52,7 @@ def draft_calibration(job: Job, fitted: Fitted, read: str | None, **facts: Any) 
     _, excluded = row_counts(fitted.stored, fitted.spec)
     counts = {"n_rows": fitted.rows_read, "n_invalid": excluded, "n_written": fitted.stored.rows}
     facts["trained_on"] = training_records(fitted.models)
+    facts["familiar_values"] = to_json(fitted.familiar)
     job.record("calibrate", read, fitted, job.run_id, **counts, **facts)
     return written
 

@@ -5,7 +5,7 @@ from functools import cache
 
 from pyspark.sql import Column, DataFrame
 
-from conformal_spark.audit.gate import Outcome, unbounded_failures
+from conformal_spark.audit.gate import Outcome, unbounded_failures, unfamiliar_failures
 from conformal_spark.errors import ConformalError
 from conformal_spark.report.terminal import scoring_summary
 from conformal_spark.settings import run_ids
@@ -56,6 +56,7 @@ def score(
     usable, unbounded = total - invalid, statuses["small_group"] + statuses["unseen_group"]
     gate = job.config.gate
     failures = unbounded_failures(calibration, gate, usable, unbounded, statuses["pooled"], groups)
+    failures += unfamiliar_failures(calibration, gate, rows, total)
     if gate.max_age_days is not None and in_use.age_days > gate.max_age_days:
         failures.append(
             f"The calibration is older than `gate.max_age_days`, {gate.max_age_days:g}. "

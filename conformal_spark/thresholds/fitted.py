@@ -22,6 +22,7 @@ from conformal_spark.spark.context import Context
 from conformal_spark.spark.derive import with_derived
 from conformal_spark.spark.predictions import with_bins, with_predictions
 from conformal_spark.thresholds.diagnostics import WidthChecks, check_widths
+from conformal_spark.thresholds.familiar import Familiar, familiar_values, from_json
 from conformal_spark.thresholds.fitting import essentials, fit_thresholds, row_counts
 from conformal_spark.thresholds.issuing import with_answers
 from conformal_spark.thresholds.set_aside import learning
@@ -47,23 +48,26 @@ class Fitted:
     models: Mapping[str, Model] = field(repr=False)
     widths: WidthChecks = field(default=WidthChecks())
     rows_set_aside: int = 0
+    familiar: Mapping[str, Familiar] = field(default_factory=dict, repr=False)
 
     @classmethod
     def fit(cls, frame: DataFrame, spec: Spec, models: Mapping[str, Model]) -> Self:
         spec = resolved(spec, models)
         frame = with_derived(frame, spec, spec.interval_inputs)
         context = Context.of(frame, spec)
-        frame = with_predictions(frame, models, context.column_types)
-        with executor_errors(), learning(frame, spec, models, context.column_types) as learned:
-            frame, spec, models, rows_set_aside = learned
-            rows = essentials(with_bins(frame, spec.bins), spec)
+        kinds = context.column_types
+        predicted = with_predictions(frame, models, kinds)
+        with executor_errors(), learning(predicted, spec, models, kinds) as learned:
+            rest, spec, models, rows_set_aside = learned
+            rows = essentials(with_bins(rest, spec.bins), spec)
             with _computed_once(rows) if models else nullcontext():
                 if spec.method == "cqr":
                     check_band_order(rows, spec, "calibration")
                 thresholds = fit_thresholds(rows, spec)
                 widths = check_widths(rows, spec, thresholds)
+            known = familiar_values(frame, kinds, sum(row_counts(thresholds, spec)))
         digest = _id_of(spec, models, context, thresholds)
-        return cls(spec, digest, context, thresholds, models, widths, rows_set_aside)
+        return cls(spec, digest, context, thresholds, models, widths, rows_set_aside, known)
 
     @classmethod
     def restored(
@@ -71,7 +75,15 @@ class Fitted:
     ) -> Self:
         """From its row of `runs`, and its rows of `thresholds`."""
         context, thresholds = Context.stored(facts), Thresholds.of(table)
-        return cls(resolved(spec, models), facts["calibration_id"], context, thresholds, models)
+        known = from_json(facts.get("familiar_values"))
+        return cls(
+            resolved(spec, models),
+            facts["calibration_id"],
+            context,
+            thresholds,
+            models,
+            familiar=known,
+        )
 
     @property
     def thresholds(self) -> DataFrame:
