@@ -165,3 +165,30 @@ def test_compare_ends_with_config_lines_that_give_its_best_variant(cli, source, 
     rows = [line for line in done.out.splitlines() if line.startswith(("  absolute", "  learned"))]
     [score] = stored(tmp_path / "out", "coverage").interval_score
     assert score == pytest.approx(min(float(row.split()[-2]) for row in rows), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {
+            "method": "cqr",
+            "prediction": None,
+            "alpha": [0.1, 0.2],
+            "low": "pred",
+            "high": ["pred", "far"],
+        },
+        LEARNED | {"bins": {"size": {"of": "model_scale", "count": 2}}},
+        {"group_by": "g"},
+    ],
+)
+def test_compare_gives_the_figures_of_the_config_that_it_prints(cli, source, tmp_path, settings):
+    fit_on, new = (noisy(3000, seed, (1, 9)).eval("far = pred + 20 * x") for seed in (0, 1))
+    new.loc[0, "g"] = "unseen"
+    inputs = {"calibration": source("cal", fit_on), "evaluation": source("new", new)}
+    out = cli("compare", inputs=inputs, **settings).out
+    chosen = yaml.safe_load(out.strip().rpartition("\n\n")[2])
+    cli("run", inputs=inputs, **settings | chosen).assert_exit(0)
+    coverage = stored(tmp_path / "out", "coverage").query("grouping == 'overall' and alpha == 0.1")
+    rows = [line for line in out.splitlines() if "%" in line and line.startswith("  ")]
+    best = min(float(row.split()[-2]) for row in rows)
+    assert list(coverage.interval_score) == [pytest.approx(best, rel=1e-3)]

@@ -1,7 +1,7 @@
 """Every method that the columns allow, marginal and Mondrian, on the same rows."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,10 +9,17 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from conformal_spark.audit.auditing import evaluate
-from conformal_spark.audit.variants import BINS, BINS_NAME, binned, given_methods, learned_scale
+from conformal_spark.audit.variants import (
+    BINS,
+    BINS_NAME,
+    LEARNED,
+    binned,
+    given_methods,
+    learned_scale,
+)
 from conformal_spark.models.base import Model
 from conformal_spark.settings.names import OVERALL, distinct_names, folded
-from conformal_spark.settings.roles import METHOD_ROLES, ROLES
+from conformal_spark.settings.roles import METHOD_ROLES, ROLES, output_column
 from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
 from conformal_spark.spark.context import Context
@@ -24,6 +31,7 @@ from conformal_spark.thresholds.fitting import essentials, is_usable, score_of
 from conformal_spark.thresholds.table import Thresholds
 
 _ROWS_TO_LEARN = 500
+MORE_UNBOUNDED = 0.02
 
 
 class Variant(NamedTuple):
@@ -51,24 +59,30 @@ def compare(
     models: Mapping[str, Model],
     tolerance: float | None,
 ) -> list[Variant]:
-    """`spec` has one alpha. Without `group_by`, Mondrian groups by the first of `segments`."""
+    """At the first alpha. Without `group_by`, Mondrian groups by the first of `segments`."""
     groups = spec.group_by or next(iter([*spec.also_protect, *spec.segments]), ())
     methods, learned = given_methods(spec), learned_scale(spec, context.column_types)
-    roles = {}
-    for settings in methods.values():
-        roles |= spec.replace(**settings).role_columns
-    read = [*roles.values(), *(bins.of for bins in spec.bins.values())]
-    read += [name for settings in learned.values() for name in settings["scale"]["learn_from"]]
+    roles: dict[str, Any] = {}
+    read = [bins.of for bins in spec.bins.values()]
+    for settings in (methods | learned).values():
+        one = spec.replace(**settings)
+        given = {
+            r: name for r, name in one.role_columns.items() if r != "scale" or r not in settings
+        }
+        as_columns = one.with_roles(given)
+        roles = {name: getattr(as_columns, name) for name in METHOD_ROLES[one.method]} | roles
+        read += [*given.values(), *settings.get("scale", {}).get("learn_from", ())]
+    read = [name for name in read if name != output_column("scale") or "scale" in models]
     fit_on = _narrowed(
         calibration_rows, spec, context, models, [*spec.group_columns, *groups, *read]
     )
     judge_on = _narrowed(evaluation_rows, spec, context, models, [*spec.key_columns, *read])
     can_learn = fit_on.count() >= _ROWS_TO_LEARN
-    methods |= learned if can_learn else {}
+    methods |= learned if can_learn or not methods else {}
     first = next(iter(methods))
     base = spec.replace(
         **dict.fromkeys(ROLES) | roles,
-        method=first,
+        method=methods[first]["method"],
         segments=spec.reported[1:][:64],
         features=(),
         derive={},
@@ -79,8 +93,11 @@ def compare(
 
     def attempt(method: str, title: str, more: Mapping[str, Any]) -> Fitted:
         settings = {**methods[method], **more}
-        fitted = Fitted.fit(fit_on, base.replace(**settings), {})
-        variants.append(Variant(method, title, evaluate(fitted, judge_on, tolerance), settings))
+        one = base.replace(**settings)
+        # The other alphas matter only where their bands stretch this one's.
+        fitted = Fitted.fit(fit_on, one if one.has_band_per_alpha else one.only(0), {})
+        coverage = evaluate(fitted, judge_on, tolerance).where(F.col("alpha") == spec.alphas[0])
+        variants.append(Variant(method, title, coverage, settings))
         return fitted
 
     for method in methods:
@@ -88,12 +105,13 @@ def compare(
         if not groups:
             continue
         mondrian = attempt(method, f"by {', '.join(groups)}", {"group_by": list(groups)})
-        if method == first and (reflex := _lowered_alpha(marginal, mondrian, fit_on)):
+        is_plain = method == first != LEARNED and len(marginal.spec.alphas) == 1
+        if is_plain and (reflex := _lowered_alpha(marginal, mondrian, fit_on)):
             widened, alpha = reflex
             title = f"marginal, alpha lowered to {alpha:.2g}"
             variants.append(Variant(method, title, evaluate(widened, judge_on, tolerance), None))
     if can_learn and BINS_NAME not in [*spec.bins, *spec.derive, *calibration_rows.columns]:
-        column = roles[METHOD_ROLES[first][0]]
+        column = next(iter(base.role_columns.values()))
         title = f"by {', '.join([*spec.group_by, f'{BINS} bins of {column}'])}"
         attempt(first, title, binned(spec, column))
     if not spec.whole_numbers and _is_whole(fit_on, spec):
@@ -102,16 +120,19 @@ def compare(
     return variants
 
 
-def best(variants: Iterable[Variant]) -> Variant:
-    """By interval score. That leaves out unbounded rows, so fewer of those comes first."""
-
-    def cost(variant: Variant) -> tuple[float, float]:
-        rows = variant.coverage.where(F.col("grouping") == OVERALL).take(1)
-        if not rows or rows[0].interval_score is None:
-            return math.inf, math.inf
-        return rows[0].n_unbounded + rows[0].n_no_interval, rows[0].interval_score
-
-    return min((variant for variant in variants if variant.settings), key=cost)
+def best(variants: Sequence[Variant]) -> Variant:
+    """By interval score, of those that bound about as many rows as any: it counts no others."""
+    judged = []
+    for variant in (one for one in variants if one.settings):
+        for row in variant.coverage.where(F.col("grouping") == OVERALL).take(1):
+            unbounded = (row.n_unbounded + row.n_no_interval) / max(row.n + row.n_no_interval, 1)
+            judged.append(
+                (unbounded, math.inf if row.interval_score is None else row.interval_score, variant)
+            )
+    if not judged:
+        return variants[0]
+    limit = min(one[0] for one in judged) + MORE_UNBOUNDED
+    return min((one for one in judged if one[0] <= limit), key=lambda one: one[1])[2]
 
 
 def _is_whole(rows: DataFrame, spec: Spec) -> bool:

@@ -15,11 +15,24 @@ BINS_NAME, BINS = "predicted_band", 5
 
 def given_methods(spec: Spec) -> dict[str, Settings]:
     """Those that the config's columns and models allow."""
+    is_learned = isinstance(spec.scale, ModelRef) and spec.scale.learn_from
+    return _allowed(
+        spec,
+        {
+            method: {"method": method}
+            for method, roles in METHOD_ROLES.items()
+            if all(getattr(spec, role) for role in roles) and not (is_learned and "scale" in roles)
+        },
+    )
+
+
+def _allowed(spec: Spec, methods: dict[str, Settings]) -> dict[str, Settings]:
+    """Without those that lack a model whose output the config cuts into bins."""
+    needed = [bins.of for bins in spec.bins.values() if spec.is_predicted(bins.of)]
     return {
-        method: {"method": method}
-        for method, roles in METHOD_ROLES.items()
-        if all(getattr(spec, role) for role in roles)
-        and not ("scale" in roles and isinstance(spec.scale, ModelRef) and spec.scale.learn_from)
+        name: settings
+        for name, settings in methods.items()
+        if all(map(spec.replace(**settings).is_predicted, needed))
     }
 
 
@@ -35,7 +48,8 @@ def learned_scale(spec: Spec, kinds: Mapping[str, str]) -> dict[str, Settings]:
     )
     usable = [name for name in distinct_names(names) if kinds.get(name, "double") in LEARNABLE]
     prediction = spec.replace(method="absolute").role_columns["prediction"]
-    return {LEARNED: {"method": "normalized", "scale": {"learn_from": usable or [prediction]}}}
+    scale = {"learn_from": usable or [prediction]}
+    return _allowed(spec, {LEARNED: {"method": "normalized", "scale": scale}})
 
 
 def binned(spec: Spec, column: str) -> Settings:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import yaml
 
-from conformal_spark.audit.comparison import Variant
+from conformal_spark.audit.comparison import MORE_UNBOUNDED, Variant
 from conformal_spark.errors import printable
 from conformal_spark.report.highlights import Highlights
 from conformal_spark.report.terminal import table_of, worst_segment
@@ -50,7 +50,10 @@ def choice_summary(best: Variant, spec: Spec) -> str:
     ]
     if any(spec.protected) and not settings["group_by"]:
         lines.append("It gives up the promise for each group that the config has now.")
-    lines.append(f"The best by interval score is {best.method}, {printable(best.thresholds)}:\n")
+    lines.append(
+        f"Of the variants that leave at most {MORE_UNBOUNDED:.0%} more of the rows unbounded than "
+        f"any other, the best by interval score is {best.method}, {printable(best.thresholds)}:\n"
+    )
     for key, value in settings.items():
         entry = yaml.safe_dump({key: value}, default_flow_style=True, sort_keys=False, width=10**6)
         lines.append(entry.strip()[1:-1])

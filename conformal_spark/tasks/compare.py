@@ -22,13 +22,16 @@ def compare_methods(job: Job) -> None:
             "`compare` needs rows with their labels. Replace `inputs.labels` with "
             "`inputs.evaluation` for this command."
         )
-    spec = job.config.spec.only(0)
+    spec = job.config.spec
     models: dict[str, Model] = {}
-    for settings in given_methods(spec).values():
+    for settings in (given_methods(spec) or learned_scale(spec, {})).values():
         one = spec.replace(**settings)
         if one.model_roles.keys() - models.keys():
-            models |= load_models(SparkModelFiles(job.spark), one)
-    spec = spec.replace(**{role: model.reference for role, model in models.items()})
+            models |= (loaded := load_models(SparkModelFiles(job.spark), one))
+            one = one.with_roles({role: model.reference for role, model in loaded.items()})
+            spec = one.replace(
+                method=spec.method, **{"scale": spec.scale} if "scale" in settings else {}
+            )
     methods = given_methods(spec) | learned_scale(spec, {})
     variants = [resolved(spec.replace(**settings), {}) for settings in methods.values()]
 
