@@ -42,7 +42,7 @@ class Predictor:
         self._lookups = [Lookup(table, kinds) for table in calibration.tables]
         self._role_columns = {r: s for r, s in self.spec.roles.items() if isinstance(s, str)}
         self._answer_names = output_names(self.spec, ())
-        self._added = [*output_names(self.spec, models), "calibration_id"]
+        self._added = [*self.spec.defining_bins, *output_names(self.spec, models), "calibration_id"]
         self._statuses = [names["status"] for names in self.spec.answer_columns]
 
     @classmethod
@@ -116,7 +116,7 @@ class Predictor:
         spellings: dict[str, list[str]] = {}
         for name in names:
             spellings.setdefault(folded(str(name)), []).append(name)
-        if taken := [name for name in self._added if name in spellings]:
+        if taken := [name for name in self._added if folded(name) in spellings]:
             raise ConformalError(f"The input already has the column {listed(taken)}. Drop it.")
         found = {}
         for name in self.columns:
@@ -156,6 +156,7 @@ class Predictor:
         entries = [highest(ONE_ROW, at_level) for at_level in found]
         issued = issue(ONE_ROW, self.spec, roles | predicted, entries)
         return {
+            **{name: row[name] for name in self.spec.defining_bins},
             **outputs,
             **issued,
             **{name: STATUSES[issued[name]] for name in self._statuses},
@@ -186,6 +187,7 @@ class Predictor:
             for name, values in part.items():
                 issued[name][block] = values
         return {
+            **{name: given[name].array for name in self.spec.defining_bins},
             **outputs,
             **issued,
             **{name: _labelled(issued[name], STATUSES) for name in self._statuses},

@@ -103,6 +103,7 @@ def test_the_job_stores_what_it_learned(cli, source, tmp_path):
     cli("export", "--to", tmp_path / "cal.json", **settings).assert_exit(0)
     served = Predictor.load(tmp_path / "cal.json").predict(new)
     np.testing.assert_array_equal(served.interval_upper, issued.interval_upper)
+    assert list(served["size"]) == list(issued["size"])
     for change in ("bins.size.count=4", "scale.learn_from=[x]", "bins.size.of=x"):
         cli("score", "--set", change, **settings).assert_refused("contradicts")
 
