@@ -235,3 +235,27 @@ def test_an_mlflow_model_still_has_the_hash_that_format_1_stored(mlflow, tmp_pat
     settings = spec(prediction={"model": tmp_path / "m", "features": ["carrier", "dep_delay"]})
     [model] = load_models(ModelFiles(), settings, Calibrated(hashes)).values()
     assert (model.sha256, model.reference.null_as_none) == (hashes["prediction"], ())
+
+
+def in_memory(spark, model, rows, **more):
+    frame = spark.createDataFrame(rows.assign(y=0.0))
+    calibration = calibrate(frame, spec(prediction={"model": model, **more}))
+    return calibration.transform(frame).toPandas().model_prediction
+
+
+def test_xgboosts_broken_record_of_other_alphabets_is_not_used(spark):
+    rows = pd.DataFrame({"town": ["Basel", "Genève", "Zürich", "東京"] * 10})
+    own = rows.astype("category")
+    model = xgboost.XGBRegressor(n_estimators=5, enable_categorical=True).fit(
+        own, own.town.cat.codes
+    )
+    with pytest.raises(ConformalError, match="does not record how the values of town"):
+        in_memory(spark, model, rows)
+    found = in_memory(spark, model, rows, categories={"town": list(own.town.cat.categories)})
+    np.testing.assert_array_equal(found, model.predict(own))
+
+
+def test_a_linear_xgboost_model(spark):
+    rows = pd.DataFrame({"x": np.arange(30.0)})
+    model = xgboost.XGBRegressor(booster="gblinear").fit(rows, rows.x)
+    np.testing.assert_array_equal(in_memory(spark, model, rows), model.predict(rows))

@@ -141,5 +141,6 @@ def _without_values(error: Exception, features: pd.DataFrame) -> str:
     return re.sub(
         r"""\[.*(\]|$)|(?<!\w)(['"])(.*?)(\2|$)""",
         lambda found: found.group() if found.group(3) in features.columns else "...",
-        first_line(ValueError(reason[1]) if reason else error),
+        # XGBoost begins with the time and its source file.
+        re.sub(r"^\[[\d:]+\] \S+ ", "", first_line(ValueError(reason[1]) if reason else error)),
     )

@@ -4,6 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from conformal_spark.errors import require_extra
 from conformal_spark.models.base import Unsuitable
@@ -59,7 +60,15 @@ class XgBoost(Family):
     @cached_property
     def _recorded(self) -> dict[int, list[Any]]:
         """By position. XGBoost has kept them since version 3.1."""
-        if not hasattr(self._booster, "get_categories"):
+        booster = self._booster
+        if "c" not in (booster.feature_types or ()) or not hasattr(booster, "get_categories"):
             return {}
-        each = self._booster.get_categories(export_to_arrow=True).to_arrow() or ()
-        return {at: values.to_pylist() for at, (_, values) in enumerate(each) if values is not None}
+        each = booster.get_categories(export_to_arrow=True).to_arrow() or ()
+        lists = {at: values for at, (_, values) in enumerate(each) if values is not None}
+        return {at: values.to_pylist() for at, values in lists.items() if _is_whole(values)}
+
+
+def _is_whole(categories: pa.Array) -> bool:
+    """It cuts text that is not ASCII in the wrong places, taking characters for bytes."""
+    is_text = pa.types.is_string(categories.type)
+    return not is_text or categories.buffers()[-1].to_pybytes().isascii()
