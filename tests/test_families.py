@@ -259,3 +259,16 @@ def test_a_linear_xgboost_model(spark):
     rows = pd.DataFrame({"x": np.arange(30.0)})
     model = xgboost.XGBRegressor(booster="gblinear").fit(rows, rows.x)
     np.testing.assert_array_equal(in_memory(spark, model, rows), model.predict(rows))
+
+
+@pytest.mark.parametrize("codes", [[3, 7, 10, 25], [0, 1, 2, 3]])
+def test_lightgbms_categories_go_to_no_other_column(spark, codes):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"i": random.choice(codes, 400), "j": random.integers(1, 5, 400)})
+    own = rows.astype({"j": "category"})
+    model = lightgbm.LGBMRegressor(n_estimators=5, verbose=-1)
+    model.fit(own, rows.i + 5 * rows.j, categorical_feature=["i"])
+    with pytest.raises(ConformalError, match="which numeric features"):
+        in_memory(spark, model, rows)
+    found = in_memory(spark, model, rows, categories={"j": [1, 2, 3, 4]})
+    np.testing.assert_array_equal(found, model.predict(own))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from conformal_spark.errors import require_extra
 from conformal_spark.models.base import Unsuitable
-from conformal_spark.models.families.generic import Family, agreed, ask_for_categories, coded_matrix
+from conformal_spark.models.families.generic import Family, agreed, coded_matrix
 
 
 def load_file(payload: bytes) -> Any:
@@ -57,8 +57,27 @@ class LightGbm(Family):
         if not lists:
             return {}
         sure = [n for n, values in features.items() if values.dtype == object or n in given]
-        possible = [n for at, n in enumerate(features) if n in sure or at in self._categorical]
-        for names in (sure, possible):
-            if len(names) == len(lists):
-                return dict(zip(names, lists, strict=True))
-        raise Unsuitable(ask_for_categories([str(name) for name in possible or features]))
+        if len(sure) == len(lists):
+            return dict(zip(sure, lists, strict=True))
+        # Which numeric columns were categories shows only in the range of their codes.
+        highest = dict(zip(features, self._highest_values, strict=True))
+        declared = [n for at, n in enumerate(features) if n in sure or at in self._categorical]
+        sizes = {
+            len(values) for values in lists if len(values) > 2 and not isinstance(values[0], str)
+        }
+        rivals = [n for n in features if n not in declared and highest[n] + 1 in sizes]
+        if len(declared) == len(lists) and not rivals:
+            found = dict(zip(declared, lists, strict=True))
+            if all(highest[name] < len(values) for name, values in found.items()):
+                return found
+        raise Unsuitable(
+            "does not record which numeric features were pandas categories. List each of those "
+            "with its categories in order, as `categories: {name: [...]}` beside `model`."
+        )
+
+    @cached_property
+    def _highest_values(self) -> list[float]:
+        """Of each feature in training; -1 for a constant one."""
+        dump = self._booster.dump_model(num_iteration=1)
+        ranges = (dump["feature_infos"].get(name, {}) for name in dump["feature_names"])
+        return [one.get("max_value", -1) for one in ranges]
