@@ -1,5 +1,6 @@
 """CatBoost: its .cbm files and its estimators. It hashes categories itself."""
 
+import tempfile
 from typing import Any
 
 import pandas as pd
@@ -9,8 +10,15 @@ from conformal_spark.models.families.generic import Family
 
 
 def load_file(payload: bytes) -> Any:
-    """What `save_model` wrote."""
-    return require_extra("catboost").CatBoost().load_model(blob=payload)
+    """As a regressor, which undoes its link where the base class gives raw values."""
+    catboost = require_extra("catboost")
+    # From bytes it would not read the model's loss, and so its link.
+    with tempfile.NamedTemporaryFile() as file:
+        file.write(payload)
+        file.flush()
+        is_classifier = len(catboost.CatBoost().load_model(file.name).classes_)
+        kind = catboost.CatBoostClassifier if is_classifier else catboost.CatBoostRegressor
+        return kind().load_model(file.name)
 
 
 class CatBoost(Family):
@@ -30,10 +38,7 @@ class CatBoost(Family):
         return features.set_axis(self.estimator.feature_names_, axis=1)
 
     def predict(self, rows: Any) -> Any:
-        # Loaded from a file it would otherwise give raw values, where a regressor undoes its link.
-        loss = self.estimator.get_all_params().get("loss_function", "")
-        kind = {"prediction_type": "Exponent"} if loss.startswith(("Poisson", "Tweedie")) else {}
-        return self.estimator.predict(rows, thread_count=1, **kind)
+        return self.estimator.predict(rows, thread_count=1)
 
     def kernel(self) -> None:
         return None
