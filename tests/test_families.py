@@ -272,3 +272,16 @@ def test_lightgbms_categories_go_to_no_other_column(spark, codes):
         in_memory(spark, model, rows)
     found = in_memory(spark, model, rows, categories={"j": [1, 2, 3, 4]})
     np.testing.assert_array_equal(found, model.predict(own))
+
+
+def test_a_spark_ml_model_gets_integers_as_it_was_calibrated_on(spark, tmp_path):
+    rows = spark.range(60).selectExpr("id % 3 AS i", "double(id % 3) AS y")
+    stages = [
+        StringIndexer(inputCol="i", outputCol="code", handleInvalid="keep"),
+        VectorAssembler(inputCols=["code"], outputCol="features"),
+        DecisionTreeRegressor(labelCol="y"),
+    ]
+    Pipeline(stages=stages).fit(rows).save(str(tmp_path / "m"))
+    calibration = calibrate(rows, spec(prediction={"model": tmp_path / "m"}))
+    scored = calibration.transform(rows.withColumn("i", rows.y)).toPandas()
+    assert list(scored.model_prediction) == list(scored.y)

@@ -25,7 +25,7 @@ def with_predictions(
     in_python = {role: one for role, one in models.items() if isinstance(one, PythonModel)}
     for role in [role for role in models if role not in in_python]:
         in_jvm: Any = models[role]
-        frame = in_jvm.with_output(frame, output_column(role))
+        frame = in_jvm.with_output(frame, output_column(role), feature_kinds)
     if not in_python:
         return frame
     ran, outputs = run_in_pandas(frame, in_python, {}, feature_kinds=feature_kinds)

@@ -1,13 +1,13 @@
 """A fitted Spark ML model, which runs in the JVM."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from pyspark.ml.util import DefaultParamsReader
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from conformal_spark.errors import ConformalError, first_line, require_extra
@@ -26,9 +26,11 @@ _ROW = "__row"
 class SparkModel(Model):
     transformer: Any = field(repr=False)
 
-    def with_output(self, frame: DataFrame, name: str) -> DataFrame:
+    def with_output(self, frame: DataFrame, name: str, kinds: Mapping[str, str]) -> DataFrame:
         """Add its prediction. It sees only its features, so its other columns clash with none."""
-        features = [columns.column(frame, one).alias(one) for one in self.reference.features]
+        features = [
+            _as_calibrated(frame, one, kinds[one]).alias(one) for one in self.reference.features
+        ]
         output = str(self.reference.output or _stages(self.transformer)[-1].getPredictionCol())
         try:
             self._refuse_other_rows(frame.select(*features))
@@ -50,6 +52,18 @@ class SparkModel(Model):
                 f"The model {self.reference.model} drops, adds or combines rows ({found[1]}). Set "
                 "its stages' `handleInvalid` to keep, and compute each row on its own."
             )
+
+
+def _as_calibrated(frame: DataFrame, name: str, kind: str) -> Column:
+    """An indexer or a hasher tells 7 from 7.0."""
+    actual, value = columns.value_kind(frame, name), columns.column(frame, name)
+    if (kind, actual) == ("bigint", "double"):
+        complaint = (
+            f"The feature '{name}' has a fraction, but was whole in the calibration. Round it, or "
+            "calibrate again with it as a double."
+        )
+        return columns.exactly(frame, name, kind, complaint)
+    return value if actual == kind else value.cast(kind)
 
 
 def load_spark_model(
