@@ -13,9 +13,12 @@ import pandas as pd
 import pytest
 import sklearn
 from pyspark.ml.linalg import Vectors
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.ensemble import VotingRegressor
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 from conformal_spark import ConformalError, calibrate, load
@@ -164,3 +167,30 @@ def test_a_time_zone_that_changes_after_transform_stops_the_job(spark, setting):
     setting("spark.sql.session.timeZone", "Asia/Tokyo")
     with pytest.raises(Exception, match="time zone has changed"):
         scored.collect()
+
+
+def encoding(values, *before):
+    """It predicts 20 for the first value, 10 for the second, and 0 for the third."""
+    encoder = make_pipeline(*before, OneHotEncoder(handle_unknown="ignore"))
+    model = make_pipeline(make_column_transformer((encoder, ["x"])), LinearRegression())
+    wrapped = TransformedTargetRegressor(VotingRegressor([("only", model)]))
+    return wrapped.fit(pd.DataFrame({"x": values}), [20, 10, 0])
+
+
+def test_an_encoder_gets_gaps_and_long_codes_as_it_knows_them(spark):
+    model = encoding([None, "a", "b"], SimpleImputer(strategy="constant"))
+    assert intervals(spark, model, "string", None) == [TWENTY]
+    assert intervals(spark, encoding([2**60 + 1, 2**60, 0]), "bigint", 2**60 + 1) == [TWENTY]
+
+
+@pytest.mark.parametrize(
+    ("values", "kind", "given", "wanted"),
+    [
+        (["true", "false", "open"], "boolean", True, "string"),
+        ([1, 2, 3], "string", "1", "bigint"),
+        (pd.to_datetime([0, 1, 2], unit="D"), "date", date(1970, 1, 1), "timestamp_ntz"),
+    ],
+)
+def test_a_type_that_an_encoder_would_not_recognise_is_refused(spark, values, kind, given, wanted):
+    with pytest.raises(ConformalError, match=f"types: {{x: {wanted}}}"):
+        intervals(spark, encoding(values), kind, given)

@@ -11,6 +11,7 @@ import cloudpickle
 
 from conformal_spark.errors import ConformalError, first_line, refuse_above
 from conformal_spark.models.base import Model
+from conformal_spark.models.encoders import matching_kinds
 from conformal_spark.models.families import mlflow
 from conformal_spark.models.features import features_of
 from conformal_spark.models.files import MAX_MODEL_BYTES, ModelFiles, contents, digest_of
@@ -147,15 +148,17 @@ def _python_model(
         raise ConformalError(f"{reference.model} holds a {kind}. Give a fitted regressor.")
     family = family_of(estimator, reference)
     recorded = family.names or (mlflow.signature_names(folder) if folder else ())
+    takes = {}
     # A stored calibration says how the model was fed when the thresholds were made.
     if not is_calibrated:
         features = features_of(reference, recorded, spec, family.reads_by_name)
-        gaps = reference.null_as_none or family.fitted_on_none()
-        reference = reference.but(features=features, null_as_none=gaps)
+        gaps = [name for name, values in family.encoded.items() if None in values.tolist()]
+        reference = reference.but(features=features, null_as_none=reference.null_as_none or gaps)
+        takes = {name: matching_kinds(values) for name, values in family.encoded.items()}
     if folder and not mlflow.needs_loader(folder):
         payload = cloudpickle.dumps(estimator)
     trained_on = getattr(estimator, TRAINED_ON, None)
-    return PythonModel(reference, sha256, bool(recorded), trained_on, payload, bool(folder))
+    return PythonModel(reference, sha256, bool(recorded), trained_on, payload, bool(folder), takes)
 
 
 def resolved(spec: Spec, models: Mapping[str, Model]) -> Spec:

@@ -52,12 +52,24 @@ class PythonModel(Model):
 
     payload: SupportsBytes = field(repr=False)
     is_folder: bool = False
+    # For some features, the column types that it can make sense of.
+    takes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
     @property
     def identity(self) -> str:
         """Equal for the roles that one call serves."""
         settings = self.reference.model_dump_json(exclude={"model", "output", "trusted"})
         return self.sha256 + settings
+
+    def check_kinds(self, kinds: Mapping[str, str]) -> None:
+        """Refuse a column of a type in which the model would recognise no value."""
+        for name, taken in self.takes.items():
+            if taken and kinds.get(name, taken[0]) not in (*taken, "void"):
+                raise ConformalError(
+                    f"The model {self.reference.model} was fitted on '{name}' as {taken[0]}, and "
+                    f"would not recognise it as {kinds[name]}. Convert it (in a config: "
+                    f"`types: {{{name}: {taken[0]}}}` on each input)."
+                )
 
     def estimator(self) -> Any:
         """Loaded anew."""

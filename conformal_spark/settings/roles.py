@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Discriminator, Field, NonNegativeInt, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from conformal_spark.settings.validation import Name, Names, Section
 
@@ -19,12 +19,16 @@ STORED = "(stored)"
 _MOST_BANDS = 10
 
 
+def _position_or_name(output: Any) -> int | str:
+    return int(output) if str(output).isdecimal() else str(output)
+
+
 class ModelRef(Section):
     """A model that fills a role. docs/models.md describes the keys."""
 
     model: Annotated[Name, BeforeValidator(lambda path: path and str(path))]
     features: Names = ()
-    output: Annotated[NonNegativeInt | Name, Field(union_mode="left_to_right")] | None = None
+    output: Annotated[int | str, BeforeValidator(_position_or_name)] | None = None
     categories: dict[Name, tuple[Any, ...]] = Field(default_factory=dict)
     trusted: Names = ()
     learn_from: Names = ()

@@ -28,6 +28,8 @@ def with_predictions(
         frame = in_jvm.with_output(frame, output_column(role), feature_kinds)
     if not in_python:
         return frame
+    for model in in_python.values():
+        model.check_kinds(feature_kinds)
     ran, outputs = run_in_pandas(frame, in_python, {}, feature_kinds=feature_kinds)
     added = {output_column(role): value for role, value in outputs.items()}
     return ran.withColumns(added).drop(ran.columns[-1])

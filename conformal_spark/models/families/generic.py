@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from conformal_spark.models.base import Unsuitable
+from conformal_spark.models.encoders import known_values
 from conformal_spark.settings.names import folded
 from conformal_spark.settings.roles import ModelRef
 
@@ -49,11 +50,16 @@ class Family:
     @cached_property
     def is_known(self) -> bool:
         """Whether it is sure to take floats for integers, and to treat each row on its own."""
-        return all(library_of(part) in _KNOWN_LIBRARIES for part in self.parts)
+        whole = (values for values in self.encoded.values() if values.dtype.kind in "iu")
+        has_long_codes = any(np.abs(values).max() > 2**53 for values in whole)
+        return (
+            all(library_of(part) in _KNOWN_LIBRARIES for part in self.parts) and not has_long_codes
+        )
 
-    def fitted_on_none(self) -> tuple[str, ...]:
-        """The features whose encoder knows a gap as None, and would not recognise NaN."""
-        return tuple(dict.fromkeys(_encoded_with_none(self.estimator, self.names)))
+    @cached_property
+    def encoded(self) -> dict[str, NDArray]:
+        """The values that its encoders know, for the features that reach one unchanged."""
+        return dict(known_values(self.estimator, self.names))
 
     def prepared(self, features: pd.DataFrame) -> Any:
         """The features as the estimator wants them."""
@@ -153,16 +159,3 @@ def _other_kind(name: str) -> str:
         f"has text categories for '{name}' and gets numbers, or the reverse. Convert that column "
         "with `types` on the input."
     )
-
-
-def _encoded_with_none(estimator: Any, names: Sequence[str]) -> list[str]:
-    """`names` reach the estimator unchanged."""
-    if hasattr(estimator, "steps"):
-        return _encoded_with_none(estimator.steps[0][1], names)
-    if hasattr(estimator, "transformers_"):
-        inner = (transformer for _, transformer, _ in estimator.transformers_)
-        return [name for transformer in inner for name in _encoded_with_none(transformer, names)]
-    own = zip(
-        *(getattr(estimator, a, ()) for a in ("feature_names_in_", "categories_")), strict=False
-    )
-    return [name for name, known in own if name in names and None in known.tolist()]
