@@ -183,10 +183,12 @@ def test_compare_ends_with_config_lines_that_give_its_best_variant(cli, source, 
     ],
 )
 def test_compare_gives_the_figures_of_the_config_that_it_prints(cli, source, tmp_path, settings):
-    fit_on, new = (noisy(3000, seed, (1, 9)).eval("far = pred + 20 * x") for seed in (0, 1))
+    fit_on, new = (noisy(3000, seed, (1, 9)).eval("far = pred + 20 * x * x") for seed in (0, 1))
     new.loc[0, "g"] = "unseen"
     inputs = {"calibration": source("cal", fit_on), "evaluation": source("new", new)}
-    out = cli("compare", inputs=inputs, **settings).out
+    done = cli("compare", inputs=inputs, **settings)
+    done.assert_exit(0)
+    out = done.out
     chosen = yaml.safe_load(out.strip().rpartition("\n\n")[2])
     cli("run", inputs=inputs, **settings | chosen).assert_exit(0)
     coverage = stored(tmp_path / "out", "coverage").query("grouping == 'overall' and alpha == 0.1")
