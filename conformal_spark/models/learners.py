@@ -93,7 +93,7 @@ class Learner:
         )
 
     def _offset(self, quantile: float) -> Any:
-        rows_per_leaf = int(np.clip(len(self._matrix) // 50, 10, 100))
+        rows_per_leaf = int(np.clip(len(self._matrix) // 70, 10, 100))
         return self._booster(15, rows_per_leaf, 200, loss="quantile", quantile=quantile)
 
     @cached_property
