@@ -205,7 +205,7 @@ def test_compare_prices_the_reflex_of_lowering_alpha(cli, source, tmp_path):
     inputs = {"calibration": source("cal", fit_on), "evaluation": source("new", new)}
     out = cli("compare", inputs=inputs, scale="s", group_by="g").out
     lines = [line for line in out.splitlines() if line.startswith(("  absolute", "  normalized"))]
-    assert len(lines) == 5
+    assert len(lines) == 6
     assert "(under)" in lines[0]
     assert "(under)" not in "".join(lines[1:])
     neediest = exact_threshold((fit_on.y - fit_on.pred).abs()[fit_on.g == "b"])
