@@ -13,13 +13,14 @@ from conformal_spark.audit.variants import (
     BINS,
     BINS_NAME,
     LEARNED,
+    Settings,
     binned,
     given_methods,
     learned_scale,
 )
 from conformal_spark.models.base import Model
 from conformal_spark.settings.names import OVERALL, distinct_names, folded
-from conformal_spark.settings.roles import METHOD_ROLES, ROLES, output_column
+from conformal_spark.settings.roles import METHOD_ROLES, ROLES, sources_in
 from conformal_spark.settings.spec import Spec
 from conformal_spark.spark import columns
 from conformal_spark.spark.context import Context
@@ -62,17 +63,10 @@ def compare(
     """At the first alpha. Without `group_by`, Mondrian groups by the first of `segments`."""
     groups = spec.group_by or next(iter([*spec.also_protect, *spec.segments]), ())
     methods, learned = given_methods(spec), learned_scale(spec, context.column_types)
-    roles: dict[str, Any] = {}
-    read = [bins.of for bins in spec.bins.values()]
-    for settings in (methods | learned).values():
-        one = spec.replace(**settings)
-        given = {
-            r: name for r, name in one.role_columns.items() if r != "scale" or r not in settings
-        }
-        as_columns = one.with_roles(given)
-        roles = {name: getattr(as_columns, name) for name in METHOD_ROLES[one.method]} | roles
-        read += [*given.values(), *settings.get("scale", {}).get("learn_from", ())]
-    read = [name for name in read if name != output_column("scale") or "scale" in models]
+    roles = _roles_as_columns(spec, methods | learned)
+    read: list[Any] = [name for setting in roles.values() for name in sources_in(setting)]
+    read += spec.inputs_behind(spec.bins)
+    read += [name for settings in learned.values() for name in settings["scale"]["learn_from"]]
     fit_on = _narrowed(
         calibration_rows, spec, context, models, [*spec.group_columns, *groups, *read]
     )
@@ -81,8 +75,7 @@ def compare(
     methods |= learned if can_learn or not methods else {}
     first = next(iter(methods))
     base = spec.replace(
-        **dict.fromkeys(ROLES) | roles,
-        method=methods[first]["method"],
+        **dict.fromkeys(ROLES) | roles | methods[first],
         segments=spec.reported[1:][:64],
         features=(),
         derive={},
@@ -133,6 +126,16 @@ def best(variants: Sequence[Variant]) -> Variant:
         return variants[0]
     limit = min(one[0] for one in judged) + MORE_UNBOUNDED
     return min((one for one in judged if one[0] <= limit), key=lambda one: one[1])[2]
+
+
+def _roles_as_columns(spec: Spec, methods: Mapping[str, Settings]) -> dict[str, Any]:
+    """The roles that the config gives the methods, with each model's output in its place."""
+    roles = {}
+    for settings in methods.values():
+        one = spec.replace(**settings)
+        one = one.with_roles(one.role_columns)
+        roles |= {n: getattr(one, n) for n in METHOD_ROLES[one.method] if n not in settings}
+    return roles
 
 
 def _is_whole(rows: DataFrame, spec: Spec) -> bool:

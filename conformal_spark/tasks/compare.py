@@ -28,10 +28,7 @@ def compare_methods(job: Job) -> None:
         one = spec.replace(**settings)
         if one.model_roles.keys() - models.keys():
             models |= (loaded := load_models(SparkModelFiles(job.spark), one))
-            one = one.with_roles({role: model.reference for role, model in loaded.items()})
-            spec = one.replace(
-                method=spec.method, **{"scale": spec.scale} if "scale" in settings else {}
-            )
+            spec = resolved(one, loaded).replace(method=spec.method)
     methods = given_methods(spec) | learned_scale(spec, {})
     variants = [resolved(spec.replace(**settings), {}) for settings in methods.values()]
 
