@@ -1,8 +1,8 @@
 """Where models come from. These are local; `spark/model_files.py` reaches what Spark does."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from conformal_spark.errors import ConformalError
@@ -13,11 +13,10 @@ MAX_MODEL_BYTES = 2**30
 
 
 class ModelFiles:
-    @contextmanager
-    def fetched(self, path: str) -> Iterator[Path | None]:
+    def fetched(self, path: str) -> AbstractContextManager[Path | None]:
         """The file or folder on this machine, for a while. None if it does not exist."""
         local = Path(path).expanduser()
-        yield local if local.exists() else None
+        return nullcontext(local if local.exists() else None)
 
     def spark_model(self, reference: ModelRef, sha256: str, folder: Path) -> Model:
         """The Spark ML model of which `folder` is a copy."""

@@ -32,10 +32,11 @@ def _of_columns(spec: "Spec") -> Iterator[str]:
     predicted_from = list(spec.features)
     for role in ROLES:
         for source in sources_in(getattr(spec, role)):
-            is_model = isinstance(source, ModelRef)
-            read = [*source.features, *source.learn_from] if is_model else [source]  # type: ignore[union-attr]
-            predicted_from += read  # type: ignore[arg-type]
-            if is_model and role != "scale" and output_column(role) in read:
+            if not isinstance(source, ModelRef):
+                predicted_from.append(source)
+                continue
+            predicted_from += [*source.features, *source.learn_from]
+            if output_column(role) in (*source.features, *source.learn_from):
                 yield f"the {role} model cannot read its own output. Rename that column."
     binned = [bins.of for bins in spec.bins.values()]
     made = [*spec.derive, *spec.bins]

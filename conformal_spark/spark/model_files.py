@@ -26,7 +26,7 @@ _added: WeakKeyDictionary[SparkSession, set[str]] = WeakKeyDictionary()
 class SparkModelFiles(ModelFiles):
     spark: SparkSession
 
-    def fetched(self, path: str) -> AbstractContextManager[Path | None]:  # type: ignore[override]
+    def fetched(self, path: str) -> AbstractContextManager[Path | None]:
         return local_copy(path, MAX_MODEL_BYTES, self.spark)
 
     def spark_model(self, reference: ModelRef, sha256: str, folder: Path) -> Model:

@@ -22,8 +22,10 @@ SCHEMES = ("models:/", "runs:/")
 # Flavours whose estimators have a family here, with the key that names their one file.
 _OWN = {"sklearn": "pickled_model", "lightgbm": "data", "xgboost": "data", "catboost": "data"}
 # These change when a model is registered or copied, and do not change what it predicts.
-_ABOUT = ("MLmodel", "registered_model_meta", "metadata/", "conda.yaml", "python_env.yaml")
-_ABOUT += ("requirements.txt", "input_example.json", "serving_input_example.json")  # type: ignore[assignment]
+_ABOUT = (
+    *("MLmodel", "registered_model_meta", "metadata/", "conda.yaml", "python_env.yaml"),
+    *("requirements.txt", "input_example.json", "serving_input_example.json"),
+)
 _unpacked: list[tempfile.TemporaryDirectory] = []
 
 
