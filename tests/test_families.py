@@ -232,9 +232,14 @@ def test_an_mlflow_model_still_has_the_hash_that_format_1_stored(mlflow, tmp_pat
         encoder_model()[0], str(tmp_path / "m"), pip_requirements=[], **options
     )
     hashes = {"prediction": hashlib.sha256((tmp_path / "m/model.pkl").read_bytes()).hexdigest()}
-    settings = spec(prediction={"model": tmp_path / "m", "features": ["carrier", "dep_delay"]})
+    settings = spec(
+        prediction={
+            "model": tmp_path / "m",
+        }
+    )
     [model] = load_models(ModelFiles(), settings, Calibrated(hashes)).values()
     assert (model.sha256, model.reference.null_as_none) == (hashes["prediction"], ())
+    assert model.reference.features == ("carrier", "dep_delay")
 
 
 def in_memory(spark, model, rows, **more):

@@ -130,7 +130,7 @@ def best(variants: Sequence[Variant]) -> Variant:
 
 def _roles_as_columns(spec: Spec, methods: Mapping[str, Settings]) -> dict[str, Any]:
     """The roles that the config gives the methods, with each model's output in its place."""
-    roles = {}
+    roles: dict[str, Any] = {}
     for settings in methods.values():
         one = spec.replace(**settings)
         one = one.with_roles(one.role_columns)

@@ -148,12 +148,14 @@ def _python_model(
         raise ConformalError(f"{reference.model} holds a {kind}. Give a fitted regressor.")
     family = family_of(estimator, reference)
     recorded = family.names or (mlflow.signature_names(folder) if folder else ())
-    takes = {}
     # A stored calibration says how the model was fed when the thresholds were made.
-    if not is_calibrated:
+    features = reference.features or spec.features
+    if not (is_calibrated and features) or hasattr(estimator, "feature_names_in_"):
         features = features_of(reference, recorded, spec, family.reads_by_name)
+    reference, takes = reference.but(features=features), {}
+    if not is_calibrated:
         gaps = [name for name, values in family.encoded.items() if None in values.tolist()]
-        reference = reference.but(features=features, null_as_none=reference.null_as_none or gaps)
+        reference = reference.but(null_as_none=reference.null_as_none or gaps)
         takes = {name: matching_kinds(values) for name, values in family.encoded.items()}
     if folder and not mlflow.needs_loader(folder):
         payload = cloudpickle.dumps(estimator)
