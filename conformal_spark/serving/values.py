@@ -106,8 +106,9 @@ def as_codes(values: pd.Series) -> tuple[NDArray, list[Any]]:
 
 def _object_codes(objects: NDArray) -> tuple[NDArray, list[Any]]:
     # Readers give equal strings one object, and its address is far quicker to hash than its text.
-    by_address, addresses = pd.factorize(np.frombuffer(objects.tobytes(), np.intp))
-    examples = np.empty(len(addresses), np.intp)
+    addresses = pa.array(np.frombuffer(objects.tobytes(), np.intp)).dictionary_encode()
+    by_address = addresses.indices.to_numpy()
+    examples = np.empty(len(addresses.dictionary), np.intp)
     examples[by_address] = np.arange(len(objects))
     # Among nothing but strings, pandas takes those for equal that differ only after a NUL.
     codes, distinct = pd.factorize(np.concatenate([[None], objects[examples]]))
