@@ -19,6 +19,8 @@ from conformal_spark.cli import main
 from conformal_spark.spark.session import start_session
 
 SPEC = Spec(label="y", prediction="pred", group_by=["g"])
+BINNED = {"bins": {"size": {"of": "pred", "count": 5}}, "group_by": ["g", "size"]}
+LEARNED = {"scale": {"learn_from": ["g", "month"]}}
 SEED = 200
 SMALL_HEAP = {"spark.driver.memory": "1g"}
 
@@ -116,6 +118,10 @@ def options():
         for name, (arguments, settings) in {
             "calibrate, `also_protect`": (["calibrate"], {"also_protect": ["region"]}),
             "calibrate, `delta`": (["calibrate"], {"delta": 0.05}),
+            "calibrate, learned bins": (["calibrate"], BINNED),
+            "score, learned bins": (["score"], BINNED),
+            "calibrate, `learn_from`": (["calibrate"], LEARNED),
+            "score, `learn_from`": (["score"], LEARNED),
             "calibrate, CSV": (["calibrate"], {"inputs": {"calibration": as_csv}}),
             "calibrate": (["calibrate"], {}),
             "score": (["score"], {}),
@@ -125,7 +131,7 @@ def options():
                 ["evaluate"],
                 {"discover": ["region", "month", "pred"]},
             ),
-            "compare, 3 variants": (["compare"], {}),
+            "compare, 6 variants": (["compare"], {}),
             "report": (["report", "--html", fresh("report.html")], {}),
         }.items():
             before = jobs_so_far(spark)
