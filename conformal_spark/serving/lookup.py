@@ -11,6 +11,8 @@ from conformal_spark.answers import Entry
 from conformal_spark.serving.portable import GroupTable, Key
 from conformal_spark.serving.values import as_codes, as_key
 
+Places = tuple[NDArray, list[Entry]]
+
 
 class Lookup:
     """One grouping's entries, by key and as arrays whose last place is for unseen groups."""
@@ -31,8 +33,8 @@ class Lookup:
         key = tuple(as_key(row[name], name, self._kinds[name]) for name in self._table.columns)
         return self._table.groups.get(key, self._table.otherwise)
 
-    def places(self, given: Mapping[str, pd.Series]) -> tuple[NDArray, NDArray] | None:
-        """Each row's code, and each code's place. Only the distinct keys are looked up."""
+    def places(self, given: Mapping[str, pd.Series]) -> Places | None:
+        """Each row's code, and at each alpha each code's entry. Only distinct keys are sought."""
         codes: NDArray | None = None
         keys: list[Key] = []
         for name in self._table.columns:
@@ -48,14 +50,19 @@ class Lookup:
             keys = [(*keys[pair // size], values[pair % size]) for pair in pairs.tolist()]
         if codes is None:
             return None
-        return codes, np.array([self._places.get(key, -1) for key in keys], np.intp)
+        at = np.array([self._places.get(key, -1) for key in keys], np.intp)
+        return codes, _taken(self._levels, at)
 
-    def entries(self, places: tuple[NDArray, NDArray] | None, block: slice) -> list[Entry]:
+    def entries(self, places: Places | None, block: slice) -> list[Entry]:
         """At each alpha, the entries of a block of the rows."""
         if places is None:
             return self._table.otherwise
-        at = places[1].take(places[0][block])
-        return [
-            Entry({slot: q.take(at) for slot, q in level.thresholds.items()}, level.status.take(at))
-            for level in self._levels
-        ]
+        codes, by_code = places
+        return _taken(by_code, codes[block].astype(np.intp, copy=False))
+
+
+def _taken(levels: list[Entry], at: NDArray) -> list[Entry]:
+    return [
+        Entry({slot: q.take(at) for slot, q in level.thresholds.items()}, level.status.take(at))
+        for level in levels
+    ]

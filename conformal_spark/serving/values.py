@@ -98,7 +98,8 @@ def as_codes(values: pd.Series) -> tuple[NDArray, list[Any]]:
         return _object_codes(values.to_numpy())
     if values.dtype == np.int64 and len(values):
         whole = values.to_numpy()
-        if whole.min() >= 0 and (highest := int(whole.max())) * _ROWS_PER_LOOKUP < len(whole):
+        # Read as unsigned, a negative number is too high.
+        if (highest := int(whole.view(np.uint64).max())) * _ROWS_PER_LOOKUP < len(whole):
             return whole, [*range(highest + 1), None]
     codes, distinct = pd.factorize(values)
     return codes, [*distinct.array, None]
