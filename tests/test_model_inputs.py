@@ -19,7 +19,6 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
-from sklearn.tree import DecisionTreeRegressor
 
 from conformal_spark import ConformalError, calibrate, load
 from tests import engines
@@ -39,8 +38,9 @@ def intervals(spark, model, kind, known, *new, name="x"):
 
 
 def test_a_boolean_with_a_null(spark):
-    tree = DecisionTreeRegressor().fit(pd.DataFrame({"x": [0, 1, np.nan]}), [0, 20, 30])
-    assert intervals(spark, tree, "boolean", True, None) == [TWENTY, (12, 48, "ok")]
+    model = make_pipeline(SimpleImputer(strategy="constant", fill_value=1.5), LinearRegression())
+    model.fit(pd.DataFrame({"x": [0, 1, np.nan]}), [0, 20, 30])
+    assert intervals(spark, model, "boolean", True, None) == [TWENTY, (12, 48, "ok")]
 
 
 def test_a_date_that_a_pipeline_reads_as_a_time(spark):
