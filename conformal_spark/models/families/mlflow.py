@@ -62,14 +62,18 @@ def _pinned(uri: str) -> str:
     return f"models:/{name}/{version}" if version else uri
 
 
+def _described(folder: Path) -> Any:
+    return yaml.safe_load((folder / "MLmodel").read_bytes())
+
+
 def flavours(folder: Path) -> dict[str, Any]:
     """From the folder's MLmodel file."""
-    return dict(yaml.safe_load((folder / "MLmodel").read_bytes())["flavors"])
+    return dict(_described(folder)["flavors"])
 
 
 def digests(folder: Path) -> list[str]:
     """Of all that decides its predictions; then, as format 1 had it, of its estimator alone."""
-    files, described = contents(folder), yaml.safe_load((folder / "MLmodel").read_bytes())
+    files, described = contents(folder), _described(folder)
     for name, flavour in described["flavors"].items():
         if name in _OWN:
             own = {path: file for path, file in files.items() if path == flavour[_OWN[name]]}
@@ -110,7 +114,7 @@ def load_packed(payload: bytes) -> Any:
 
 def signature_names(folder: Path) -> tuple[str, ...]:
     """The columns that the model was logged with, if any."""
-    signature = yaml.safe_load((folder / "MLmodel").read_bytes()).get("signature") or {}
+    signature = _described(folder).get("signature") or {}
     inputs = json.loads(signature.get("inputs") or "[]")
     return tuple(str(one["name"]) for one in inputs if "name" in one)
 
